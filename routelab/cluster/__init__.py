@@ -1,0 +1,1 @@
+"""Runs trials on Ray and submits studies to clusters."""

@@ -1,0 +1,1 @@
+"""Run and study settings, presets, search spaces and their loading."""

@@ -1,0 +1,175 @@
+"""The settings of one training run."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from routelab.config.base import Count, Settings
+from routelab.config.decoding import Decoding
+
+MAX_SIZE = 2_000
+MAX_DEMAND = 9
+QUERY_TERMS = ("q1", "q2", "q_last")
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def default_capacity(size: int) -> int:
+    """The papers' 20, 30, 40 and 50 up to 10, 20, 50 and 100 customers, and 50 beyond."""
+    return 20 if size <= 10 else 30 if size <= 20 else 40 if size <= 50 else 50
+
+
+class ProblemSettings(Settings):
+    name: Literal["cvrp", "tsp"] = "cvrp"
+    """The routing problem."""
+    size: Count = Field(20, ge=1, le=MAX_SIZE)
+    """Customers, or cities."""
+    capacity: Count | None = Field(None, ge=MAX_DEMAND, le=10**9)
+    """Vehicle capacity. By default 20, 30 and 40 up to 10, 20 and 50 customers, and 50 beyond."""
+    distribution: Literal["uniform", "clustered", "mixed"] = "uniform"
+    """How training and validation points are placed."""
+
+
+class ModelSettings(Settings):
+    query: str = "q_last"
+    """The decoder's query: q_last, plus q1 (graph mean) and q2 (depot or first city) if named."""
+    regret: bool = False
+    """Adds an action that undoes the last move."""
+    width: Count = Field(128, ge=1, le=4096)
+    """Width of the node embeddings."""
+    heads: Count = Field(8, ge=1, le=64)
+    """Attention heads."""
+    head_width: Count = Field(16, ge=1, le=512)
+    """Width of one head, independent of `width`."""
+    layers: Count = Field(6, ge=0, le=64)
+    """Encoder layers."""
+    feed_forward: Count = Field(512, ge=1, le=16384)
+    """Hidden width of an encoder layer."""
+    norm: Literal["instance", "batch"] = "instance"
+    """The encoder's normalisation."""
+    attention_bias: bool = True
+    """Whether attention outputs have a bias."""
+    logit_keys: Literal["embedding", "projection"] = "embedding"
+    """Logits compare the glimpse with the node embeddings, or with a projection of them."""
+    logit_clip: float = Field(10.0, gt=0, le=1000)
+    """Logits are this times a tanh."""
+    first_move: Literal["forced", "chosen"] = "forced"
+    """forced starts trajectory i at customer i. chosen lets the policy pick."""
+    checkpoint: str | None = None
+    """A policy file to start from: routelab's, AM's, POMO's or LCH-Regret's."""
+
+    @field_validator("query")
+    @classmethod
+    def _canonical_query(cls, text: str) -> str:
+        terms = [term.strip() for term in text.split("+")]
+        for term in terms:
+            if term not in QUERY_TERMS:
+                raise ValueError(f"unknown query term {term!r}; the terms are {', '.join(QUERY_TERMS)}")
+            if terms.count(term) > 1:
+                raise ValueError(f"the query names {term} twice")
+        if "q_last" not in terms:
+            raise ValueError(f"the query must hold q_last, as in {'+'.join([*terms, 'q_last'])}")
+        return "+".join(sorted(terms))
+
+    @property
+    def query_terms(self) -> list[str]:
+        return self.query.split("+")
+
+
+class Budget(Settings):
+    instances: Count | None = Field(None, ge=0)
+    """Training instances. 0 scores the starting policy untrained."""
+    trajectories: Count | None = Field(None, ge=0)
+    """Sampled training trajectories."""
+    seconds: float | None = Field(None, ge=0)
+    """Training time, without validation."""
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError("give exactly one of instances, trajectories and seconds")
+        return self
+
+
+class TrainSettings(Settings):
+    batch_size: Count = Field(64, ge=1, le=1_000_000)
+    """Instances per step."""
+    trajectories: Count | None = Field(None, ge=1, le=100_000)
+    """Trajectories per instance. By default the problem's size for the pomo baseline, else 1."""
+    baseline: Literal["pomo", "rollout", "exponential", "critic", "none"] = "pomo"
+    """What a trajectory's cost is compared with."""
+    optimiser: Literal["adam", "adamw"] = "adam"
+    """adam adds weight decay to the gradient; adamw decouples it."""
+    lr: float = Field(1e-4, gt=0)
+    """Peak learning rate."""
+    weight_decay: float = Field(1e-6, ge=0)
+    """Weight decay."""
+    clip_norm: float | None = Field(None, gt=0)
+    """Largest gradient norm, or null for no clipping."""
+    schedule: Literal["constant", "steps", "cosine"] = "constant"
+    """Learning-rate schedule over the budget."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """cosine: the share of the budget spent rising to `lr`."""
+    milestones: list[Fraction] = Field([0.9, 0.95], max_length=100)
+    """steps: the shares of the budget at which the rate is multiplied by `decay`."""
+    decay: float = Field(0.1, gt=0, le=1)
+    """steps: the factor applied at each milestone."""
+    normalise_advantages: bool = False
+    """Scales advantages to unit root mean square, per instance (per batch with one trajectory)."""
+    regret_weight: float = Field(1.0, ge=0)
+    """Weight of each regret action in the log-likelihood."""
+    count_undone: bool = False
+    """Whether undone moves count in the log-likelihood. Leaving them out biases the gradient."""
+    exponential_beta: float = Field(0.8, ge=0, lt=1)
+    """exponential, and rollout's first epoch: the weight of the past."""
+    rollout_epochs: Count = Field(10, ge=2, le=100_000)
+    """rollout: the epochs that the budget is cut into. The frozen copy is challenged after each."""
+    rollout_instances: Count = Field(1000, ge=2, le=1_000_000)
+    """rollout: instances in the challenge."""
+    rollout_alpha: float = Field(0.05, gt=0, lt=1)
+    """rollout: the level of the challenge's one-sided paired t-test."""
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+    """Precision of the encoder's matrix products. tf32 equals float32 on a CPU."""
+
+
+class ValidationSettings(Decoding):
+    instances: Count = Field(256, ge=1, le=1_000_000)
+    """Size of the validation set."""
+    points: Count = Field(8, ge=1, le=10_000)
+    """Validations, evenly spread over the budget, besides one before training."""
+    seed: Count = Field(0, ge=0)
+    """Seed of the validation set, which all runs share."""
+
+
+class RunSettings(Settings):
+    """Build these with `presets.resolve_run`, which fills in every default."""
+
+    preset: Literal["pomo", "am", "regret"] = "pomo"
+    """Supplies defaults only: each key can be overridden."""
+    problem: ProblemSettings = ProblemSettings()
+    model: ModelSettings = ModelSettings()
+    budget: Budget = Budget(instances=25_600)
+    train: TrainSettings = TrainSettings()
+    validation: ValidationSettings = ValidationSettings()
+    engine: Literal["auto", "plain", "cpu", "cuda"] = "auto"
+    """auto picks the fastest tested engine for the device."""
+
+    @property
+    def trajectories(self) -> int:
+        """Trajectories sampled per training instance."""
+        if self.train.trajectories is not None:
+            return self.train.trajectories
+        return max(2, self.problem.size) if self.train.baseline == "pomo" else 1
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.train.baseline == "pomo" and self.trajectories < 2:
+            raise ValueError(
+                "train.baseline: pomo compares an instance's trajectories, so train.trajectories must be"
+                " at least 2; with one trajectory use the rollout baseline"
+            )
+        if self.problem.name == "tsp" and self.problem.capacity is not None:
+            raise ValueError("problem.capacity: a tsp has no capacity")
+        if self.problem.name == "tsp" and self.problem.size < 2:
+            raise ValueError("problem.size: a tsp needs at least 2 cities")
+        return self

@@ -1,0 +1,1 @@
+"""Rollouts and their gradients. The plain engine defines the result."""

@@ -1,0 +1,9 @@
+"""Errors that are shown to the user as one message, with no traceback."""
+
+
+class InputError(Exception):
+    """A file or setting is wrong. The message names the file, the key or line, and the cause."""
+
+
+class RunError(Exception):
+    """A run failed in a way that a retry would repeat, such as divergence or too little memory."""

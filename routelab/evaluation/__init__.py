@@ -1,0 +1,1 @@
+"""Decoding modes, augmentation, reference costs and policy files."""

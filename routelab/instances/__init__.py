@@ -1,0 +1,1 @@
+"""Instance types, generators and file formats."""

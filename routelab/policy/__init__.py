@@ -1,0 +1,1 @@
+"""The attention policy: embeddings, encoder, query terms and decoder."""

@@ -1,0 +1,1 @@
+"""The rules of each routing problem, and an independent tour checker."""

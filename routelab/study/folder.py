@@ -1,0 +1,53 @@
+"""Where things lie in a study's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        """A RunRecord, replaced atomically."""
+        return self.path / "run.json"
+
+    @property
+    def journal(self) -> Path:
+        """One JournalEntry a line, append-only, with rising steps. The last line may be unfinished."""
+        return self.path / "journal.jsonl"
+
+    @property
+    def policy(self) -> Path:
+        """The trained policy. It exists once training has finished."""
+        return self.path / "policy.pt"
+
+    def scores(self, test_key: str) -> Path:
+        """Per-instance results of one test, written atomically."""
+        return self.path / "scores" / f"{test_key}.parquet"
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path  # absolute
+
+    @property
+    def manifest(self) -> Path:
+        """A Manifest, replaced atomically."""
+        return self.path / "study.json"
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report"
+
+    def run(self, key: str) -> RunFolder:
+        return RunFolder(self.runs / key)
+
+    def examples(self, test_key: str) -> Path:
+        """JSON {instance: [[x, y], ...]} for a test's first few instances, to draw their tours."""
+        return self.path / "examples" / f"{test_key}.json"

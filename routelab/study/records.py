@@ -1,0 +1,66 @@
+"""What a study stores about itself and its runs, in its folder and in MLflow."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+
+
+class ArmRecord(BaseModel):
+    name: str
+    levels: dict[str, str]  # factor -> level as shown; empty for named arms
+    settings: dict[str, Any]  # resolved and flat: {"train.lr": 0.0001}
+    # Seed -> run key. None until the arm's search has ended, or when no trial of it succeeded.
+    run_keys: dict[int, str | None]
+
+
+class ScoringRecord(BaseModel):
+    name: str
+    key: str  # hash of the data, the decoding and the reference
+    data: str
+    decoding: str
+
+
+class Manifest(BaseModel):
+    """The current plan. Runs and scores that it does not name are superseded, and never reported."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    factors: dict[str, list[str]]  # factor -> levels in order; empty for named arms
+    control: str
+    seeds: list[int]
+    margin: float | None = None  # differences within it count as equivalent
+    arms: list[ArmRecord]
+    tests: list[ScoringRecord]
+
+
+class RunRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    key: str
+    arm: str
+    seed: int
+    role: Literal["evidence", "tuning"] = "evidence"
+    levels: dict[str, str]
+    settings: dict[str, Any]  # resolved and flat
+    status: Literal["running", "interrupted", "finished", "failed", "pruned"]
+    reason: str | None = None  # why it failed
+    started_ms: int
+    ended_ms: int | None = None
+    instances_seen: int = 0
+    trajectories_seen: int = 0
+    train_seconds: float = 0.0
+    parameters: int = 0
+    provenance: dict[str, str] = {}  # engine, device, commit and versions
+
+
+class JournalEntry(BaseModel):
+    """The metrics of one training step: a line of a run's journal."""
+
+    step: int
+    instances_seen: int
+    trajectories_seen: int
+    seconds: float  # training time so far, without validation
+    progress: float  # share of the budget used
+    timestamp_ms: int  # fixed when first written, so that a replay adds no duplicate
+    metrics: dict[str, float]  # finite values: validation/cost, train/cost, ...

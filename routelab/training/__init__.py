@@ -1,0 +1,1 @@
+"""Baselines, the loss, checkpoints and the training loop."""
