@@ -1,0 +1,54 @@
+"""The `routelab` program. Command X is the function X in routelab/cli/X.py.
+
+Command modules import heavy libraries inside their function, which keeps `--help` quick.
+"""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+import routelab
+from routelab.errors import InputError, RunError
+
+COMMANDS = ("launch", "status", "report", "ui", "train", "evaluate", "submit", "init")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"routelab {routelab.__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Ablations and hyperparameter search for neural routing policies."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_program,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in COMMANDS:
+        if find_spec(f"routelab.cli.{name}"):
+            app.command(name)(getattr(import_module(f"routelab.cli.{name}"), name))
+    return app
+
+
+def main() -> None:
+    """Exit 0 when all is done, 1 when a run failed, 2 on bad input, 130 or 143 when interrupted."""
+    try:
+        build_app()(prog_name="routelab")
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
