@@ -60,7 +60,7 @@ def _check_visits(instances: Instances, tours: NDArray[np.int64], real: NDArray[
     if (visits != 1).any():
         row = int(np.argwhere(visits != 1)[0, 0])
         faults = [
-            f"visits node {node} {visits[row, node]} times" if visits[row, node] else f"omits node {node}"
+            f"repeats node {node}" if visits[row, node] else f"omits node {node}"
             for node in np.flatnonzero(visits[row] != 1)[:3]
         ]
         raise InfeasibleTour(row, " and ".join(faults))
