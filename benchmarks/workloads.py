@@ -1,0 +1,75 @@
+"""One unit of work, built for routelab and for rl4co from the same run settings."""
+
+import copy
+
+import torch
+
+
+def ours(settings, evaluate):
+    from routelab.config.decoding import Decoding
+    from routelab.evaluation.solving import solve
+    from routelab.instances.generators import generate
+    from routelab.training.trainer import Trainer
+
+    trainer = Trainer(settings, 0, torch.device("cpu"))
+    if evaluate:
+        instances = generate(settings.problem, 0, "benchmark", 0, settings.train.batch_size)
+        return lambda: solve(trainer.policy, instances, Decoding(augment=8), engine=settings.engine)
+    if settings.train.baseline == "rollout":
+        # Past the warm-up, and between challenges, like the peer.
+        trainer.instances_seen = trainer.instance_budget // 2
+        trainer.baseline.epoch = settings.train.rollout_epochs // 2
+    return trainer.step
+
+
+def peer(settings, evaluate):
+    """rl4co's policy and environment in a bare loop, without Lightning's overhead or the solution check."""
+    from rl4co.data.transforms import StateAugmentation
+    from rl4co.envs import get_env
+    from rl4co.models import AttentionModelPolicy
+    from rl4co.utils.ops import unbatchify
+
+    torch.manual_seed(0)
+    problem, model, batch = settings.problem, settings.model, settings.train.batch_size
+    generator = {"num_loc": problem.size} | ({"capacity": problem.capacity} if problem.capacity else {})
+    env = get_env(problem.name, generator_params=generator, check_solution=False)
+    policy = AttentionModelPolicy(
+        env_name=problem.name,
+        embed_dim=model.width,
+        num_heads=model.heads,
+        num_encoder_layers=model.layers,
+        feedforward_hidden=model.feed_forward,
+        normalization=model.norm,
+        use_graph_context="q1" in model.query_terms,
+    )
+    frozen = copy.deepcopy(policy).eval()
+    optimiser = torch.optim.Adam(
+        policy.parameters(), settings.train.lr, weight_decay=settings.train.weight_decay
+    )
+
+    @torch.inference_mode()
+    def evaluation():
+        state = StateAugmentation(8, "dihedral8")(env.reset(env.generator(batch)))
+        out = frozen(state, env, phase="test", decode_type="multistart_greedy", num_starts=problem.size)
+        return unbatchify(out["reward"], (8, problem.size)).amax(dim=(1, 2))
+
+    def training():
+        state = env.reset(env.generator(batch))
+        if settings.train.baseline == "pomo":
+            out = policy(
+                state, env, phase="train", decode_type="multistart_sampling", num_starts=problem.size
+            )
+            reward, likelihood = (unbatchify(out[key], problem.size) for key in ("reward", "log_likelihood"))
+            baseline = reward.mean(dim=1, keepdim=True)
+        else:
+            with torch.no_grad():
+                baseline = frozen(state.clone(), env, decode_type="greedy")["reward"]
+            out = policy(state, env, phase="train")
+            reward, likelihood = out["reward"], out["log_likelihood"]
+        optimiser.zero_grad()
+        ((baseline - reward) * likelihood).mean().backward()
+        if settings.train.clip_norm:
+            torch.nn.utils.clip_grad_norm_(policy.parameters(), settings.train.clip_norm)
+        optimiser.step()
+
+    return evaluation if evaluate else training

@@ -1,0 +1,59 @@
+"""What an engine provides: the encoder's pass, and the choice and likelihood of moves."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from routelab.config.run import ModelSettings
+from routelab.policy.decoder import Decoder, QueryIndex
+from routelab.policy.encoder import Encoder, EncoderLayer
+
+
+class Job(NamedTuple):
+    """What is fixed for all moves of one rollout."""
+
+    trajectories: int
+    max_moves: int
+    choices: int  # actions past these are attended to but never chosen
+    temperature: float = 1.0
+
+
+class Moves(Protocol):
+    """The decoder at work on one batch. With autograd on, it remembers each choice."""
+
+    def choose(self, index: QueryIndex, allowed: Tensor, draw: Tensor | None) -> Tensor:
+        """The likeliest action, or the one at which the cumulative probability passes `draw`."""
+
+    def log_probabilities(self, index: QueryIndex, allowed: Tensor) -> Tensor:
+        """(instance, trajectory, choice), without a gradient."""
+
+    def chosen_log_probabilities(self) -> Tensor:
+        """(instance, trajectory, move) of the choices so far, with a gradient."""
+
+
+class Engine(ABC):
+    name: str
+
+    def __init__(self, precision: str = "float32") -> None:
+        self.precision = precision
+
+    def encode(self, encoder: Encoder, features: Tensor) -> Tensor:
+        nodes: Tensor = encoder.embedding(features)
+        with torch.autocast(features.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
+            for layer in encoder.layers:
+                assert isinstance(layer, EncoderLayer)
+                nodes = self.encode_layer(layer, nodes)
+        return nodes
+
+    def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
+        encoded: Tensor = layer(nodes)
+        return encoded
+
+    @abstractmethod
+    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves: ...
+
+    @abstractmethod
+    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+        """How many instances to work on at a time, given whether autograd is on."""

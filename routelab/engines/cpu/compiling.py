@@ -1,0 +1,44 @@
+"""Compiles each kernel once per machine."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+Kernel = Callable[..., Any]
+
+# Numba notices edits to a kernel's own file only, so the folder is named after all of them.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_CACHE = user_cache_path("routelab") / "kernels" / hashlib.sha256(_SOURCES).hexdigest()[:16]
+
+# No reference counts: views of arrays then cost nothing in inner loops.
+helper: Callable[[Kernel], Kernel] = numba.njit(_nrt=False, error_model="numpy")
+
+
+def kernel(signature: str) -> Callable[[Kernel], Kernel]:
+    """Make a parallel kernel that takes tensors. Its first argument, the thread count, is supplied."""
+
+    def compile_kernel(function: Kernel) -> Kernel:
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, os.fspath(_CACHE)
+        torch_threads = torch.get_num_threads()
+        with FileLock(_CACHE / "compiling.lock"):
+            options = {"cache": True, "parallel": True, "error_model": "numpy"}
+            compiled = numba.njit(f"void(int64, {signature})", **options)(function)
+        numba.config.CACHE_DIR = users_folder
+        torch.set_num_threads(torch_threads)  # starting Numba's pool resets OpenMP's count
+
+        def call(*arguments: Any) -> None:
+            threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+            numba.set_num_threads(threads)
+            compiled(threads, *(a.detach().numpy() if isinstance(a, torch.Tensor) else a for a in arguments))
+
+        return call
+
+    return compile_kernel

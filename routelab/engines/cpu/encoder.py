@@ -1,0 +1,84 @@
+"""An encoder layer on the kernels."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from routelab.engines.cpu import encoder_kernels as kernels
+from routelab.engines.cpu.lanes import divided_in_lanes, repeated_in_lanes
+from routelab.engines.cpu.vectors import LANES
+from routelab.policy.encoder import Attention, EncoderLayer, InstanceNorm
+
+
+def score_scale(head_width: int) -> float:
+    """Attention's usual scale, for a softmax in powers of two."""
+    return math.log2(math.e) / math.sqrt(head_width)
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, projected: Tensor, channels: int) -> Tensor:
+        instances, nodes, _, lanes = projected.shape
+        shares = projected.new_empty(instances if ctx.needs_input_grad[0] else 0, nodes, nodes, lanes)
+        mixed = projected.new_empty(instances, nodes, channels, lanes)
+        kernels.attend(projected, shares, mixed)
+        ctx.save_for_backward(projected, shares, mixed)
+        return mixed
+
+    @staticmethod
+    def backward(ctx: Any, d_mixed: Tensor) -> tuple[Tensor, None]:
+        projected, shares, mixed = ctx.saved_tensors
+        d_projected = torch.empty_like(projected)
+        kernels.attend_backward(projected, shares, mixed, d_mixed.contiguous(), d_projected)
+        return d_projected, None
+
+
+class _AddAndNormalise(torch.autograd.Function):
+    """Overwrites `update`, a linear layer's output that nothing else reads."""
+
+    @staticmethod
+    def forward(ctx: Any, update: Tensor, nodes: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        scale, out = nodes.new_empty(len(nodes), len(weight)), torch.empty_like(nodes)
+        kernels.add_and_normalise(update, nodes, weight, bias, scale, out)
+        ctx.save_for_backward(update, scale, weight)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
+        normal, scale, weight = ctx.saved_tensors
+        d_sum, d_affine = torch.empty_like(normal), normal.new_empty(len(normal), 2, len(weight))
+        kernels.normalise_backward(normal, scale, weight, d_out.contiguous(), d_sum, d_affine)
+        return d_sum, d_sum, *d_affine.sum(dim=0)
+
+
+def _attention(attention: Attention, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """The heads' outputs, and the weight that combines them. Reordering weights is cheaper than outputs."""
+    heads = attention.heads
+    query = attention.query.weight.T * score_scale(attention.query.out_features // heads)
+    value = divided_in_lanes(attention.value.weight.T, heads)
+    parts = [repeated_in_lanes(query, heads), repeated_in_lanes(attention.key.weight.T, heads), value]
+    projected = (nodes @ torch.cat(parts, dim=1).flatten(1)).float().unflatten(2, (-1, value.shape[2]))
+    mixed: Tensor = _Attend.apply(projected, value.shape[1])
+    return mixed.flatten(2), divided_in_lanes(attention.out.weight, heads).flatten(1)
+
+
+def _residual(norm: nn.Module, nodes: Tensor, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """norm(nodes + linear(inputs))."""
+    normalised: Tensor
+    if isinstance(norm, InstanceNorm) and nodes.shape[2] % LANES == 0:
+        # The norm takes the bias away again.
+        normalised = _AddAndNormalise.apply(linear(inputs, weight).float(), nodes, norm.weight, norm.bias)
+    else:
+        normalised = norm(nodes + linear(inputs, weight, bias))
+    return normalised
+
+
+def encode_layer(layer: EncoderLayer, nodes: Tensor) -> Tensor:
+    nodes = _residual(
+        layer.attention_norm, nodes, *_attention(layer.attention, nodes), layer.attention.out.bias
+    )
+    hidden = layer.expand(nodes.flatten(0, 1)).relu_().unflatten(0, nodes.shape[:2])
+    return _residual(layer.feed_forward_norm, nodes, hidden, layer.contract.weight, layer.contract.bias)

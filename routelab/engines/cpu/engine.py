@@ -1,0 +1,38 @@
+"""The engine itself."""
+
+import torch
+from torch import Tensor
+
+from routelab.config.run import ModelSettings
+from routelab.engines.base import Engine, Job, Moves
+from routelab.engines.cpu.encoder import encode_layer
+from routelab.engines.cpu.moves import CpuMoves
+from routelab.policy.decoder import Decoder
+from routelab.policy.encoder import EncoderLayer
+
+PIECE_NODES = 1400  # per thread: enough for efficient matrix products, few enough to stay in cache
+PIECE_BYTES = 2**29
+
+
+class CpuEngine(Engine):
+    name = "cpu"
+
+    def __init__(self, precision: str = "float32") -> None:
+        super().__init__(precision)
+        self._spare_records: list[Tensor] = []
+
+    def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
+        return encode_layer(layer, nodes)
+
+    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
+        return CpuMoves(decoder, nodes, job, self._spare_records)
+
+    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+        table = 2 * nodes * nodes * max(8, model.heads)
+        floats = table + 16 * nodes * trajectories
+        if torch.is_grad_enabled():
+            floats += model.layers * table + 2 * nodes * trajectories * (
+                nodes + model.heads * model.head_width
+            )
+        threads = torch.get_num_threads()
+        return max(threads, min(threads * PIECE_NODES // nodes, PIECE_BYTES // (4 * floats)))

@@ -1,0 +1,151 @@
+"""Eight float32 lanes as a Numba type. LLVM maps them onto whatever vectors the processor has."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+
+# 2**x on [-1/2, 1/2], highest power first: a least-squares fit with relative error under 2e-7.
+_EXP2_POLYNOMIAL = (0.00132669751, 0.00967546458, 0.0555074265, 0.240221217, 0.693146949, 1.00000007)
+# Smaller weights vanish in a float32 sum, and their products would be slow denormals.
+_EXP2_FLOOR = -40.0
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+vector = _VectorType("vector")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+
+
+def constant(value: float) -> Any:
+    return ir.Constant(FLOATS, [value] * LANES)
+
+
+def broadcast(builder: Any, scalar: Any) -> Any:
+    single = builder.insert_element(constant(0.0), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(single, single, ir.Constant(_INTEGERS, [0] * LANES))
+
+
+def _llvm_function(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *operands: Any) -> Any:
+        kind = ir.FunctionType(FLOATS, [FLOATS] * len(operands))
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+        return builder.call(function, operands)
+
+    return emit
+
+
+multiply_add = _llvm_function("fmuladd")
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Of array[index] for an integer or a tuple of them. The last axis must be contiguous."""
+    kind, index_kind = signature.args[:2]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    if isinstance(index_kind, types.BaseTuple):
+        pairs = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind, strict=True))
+    else:
+        pairs = [(arguments[1], index_kind)]
+    indices = [context.cast(builder, value, value_kind, types.intp) for value, value_kind in pairs]
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
+    return builder.bitcast(pointer, FLOATS.as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4, typ=FLOATS)
+
+    return vector(array, index), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.void(array, index, value), generate
+
+
+def _lane_wise(emit: Callable[..., Any], kinds: tuple[Any, ...], result: Any = vector) -> Any:
+    """An intrinsic's typing and code, where a scalar operand stands for eight copies of itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = [
+            value if kind == vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
+            for value, kind in zip(arguments, kinds, strict=True)
+        ]
+        return emit(builder, *operands)
+
+    return result(*kinds), generate
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda typing, left, right: _lane_wise(emit, (left, right)))
+
+
+def _bound(comparison: str) -> Callable[..., Any]:
+    """A NaN on the left passes through."""
+    return lambda builder, left, right: builder.select(
+        builder.fcmp_ordered(comparison, left, right), right, left
+    )
+
+
+def _exp2(builder: Any, power: Any) -> Any:
+    power = _bound("<")(builder, power, constant(_EXP2_FLOOR))
+    # Adding this rounds to an integer and leaves it, with the exponent's bias, in the low bits.
+    rounder = constant(1.5 * 2**23 + 127)
+    rounded = builder.fadd(power, rounder)
+    fraction = builder.fsub(power, builder.fsub(rounded, rounder))
+    value = constant(_EXP2_POLYNOMIAL[0])
+    for coefficient in _EXP2_POLYNOMIAL[1:]:
+        value = multiply_add(builder, value, fraction, constant(coefficient))
+    scale = builder.shl(builder.bitcast(rounded, _INTEGERS), ir.Constant(_INTEGERS, [23] * LANES))
+    return builder.fmul(value, builder.bitcast(scale, FLOATS))
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        for distance in (4, 2, 1):
+            partners = ir.Constant(_INTEGERS, [lane ^ distance for lane in range(LANES)])
+            value = combine(builder, value, builder.shuffle_vector(value, value, partners))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return intrinsic(lambda typing, value: _lane_wise(emit, (value,), types.float32))
+
+
+def _overload_operator(symbol: Any, instruction: str) -> None:
+    apply = _binary(
+        lambda builder, left, right: getattr(builder, instruction)(left, right, flags=["contract"])
+    )
+    overload(symbol, jit_options={"forceinline": True})(
+        lambda left, right: (lambda left, right: apply(left, right)) if vector in (left, right) else None
+    )
+
+
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
+maximum = _binary(_bound("<"))
+minimum = _binary(_bound(">"))
+differs = _binary(  # 1 or 0
+    lambda builder, left, right: builder.select(
+        builder.fcmp_unordered("!=", left, right), constant(1.0), constant(0.0)
+    )
+)
+splat = intrinsic(lambda typing, scalar: _lane_wise(lambda builder, value: value, (scalar,)))
+exp2 = intrinsic(lambda typing, power: _lane_wise(_exp2, (power,)))  # for powers up to 127
+sqrt = intrinsic(lambda typing, value: _lane_wise(_llvm_function("sqrt"), (value,)))
+lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_max = _reduction(_bound("<"))

@@ -1,0 +1,59 @@
+"""Ordinary PyTorch with autograd. It defines the result that every other engine must match."""
+
+import torch
+from torch import Tensor
+
+from routelab.config.run import ModelSettings
+from routelab.engines.base import Engine, Job, Moves
+from routelab.policy.decoder import Decoder, QueryIndex
+
+CPU_PIECE_BYTES = 2**30
+
+
+class PlainMoves:
+    def __init__(self, decoder: Decoder, nodes: Tensor, job: Job) -> None:
+        self.decoder = decoder
+        self.memory = decoder.remember(nodes)
+        self.job = job
+        self.chosen: list[Tensor] = []
+
+    def log_probabilities(self, index: QueryIndex, allowed: Tensor) -> Tensor:
+        logits = self.decoder.logits(self.memory, index, allowed)[..., : self.job.choices]
+        return (logits / self.job.temperature).log_softmax(dim=2)
+
+    def choose(self, index: QueryIndex, allowed: Tensor, draw: Tensor | None) -> Tensor:
+        log_probabilities = self.log_probabilities(index, allowed)
+        # A diverged policy must still make legal moves: its loss reports the divergence.
+        finite = log_probabilities.detach().nan_to_num(nan=0.0)
+        probabilities = finite.exp() * allowed[..., : self.job.choices]
+        if draw is None:
+            action = probabilities.argmax(dim=2)
+        else:
+            cumulative = probabilities.cumsum(dim=2)
+            passed = cumulative >= draw[..., None] * cumulative[..., -1:]
+            action = (passed & (probabilities > 0)).byte().argmax(dim=2)
+        if torch.is_grad_enabled():
+            self.chosen.append(log_probabilities.gather(2, action[..., None]))
+        return action
+
+    def chosen_log_probabilities(self) -> Tensor:
+        return torch.cat(self.chosen, dim=2)
+
+
+class PlainEngine(Engine):
+    name = "plain"
+
+    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
+        return PlainMoves(decoder, nodes, job)
+
+    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+        per_move = trajectories * ((model.heads + 4) * nodes + 6 * model.width)
+        per_layer = nodes * (model.heads * nodes + 10 * model.width + 2 * model.feed_forward)
+        if torch.is_grad_enabled():
+            floats = 2 * nodes * per_move + model.layers * per_layer
+        else:
+            floats = 2 * per_move + per_layer
+        # The card's size rather than its free memory, so that a run's arithmetic is repeatable.
+        cuda = device.type == "cuda"
+        room = torch.cuda.get_device_properties(device).total_memory // 3 if cuda else CPU_PIECE_BYTES
+        return max(1, int(room) // (4 * floats))

@@ -1,0 +1,82 @@
+"""Plays a problem's rules against a policy, move by move, on any engine."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from routelab.engines.base import Engine, Job, Moves
+from routelab.errors import RunError
+from routelab.policy.policy import Policy
+from routelab.problems.base import Batch
+
+
+class Rollout(NamedTuple):
+    actions: Tensor  # (instance, trajectory, move), with a forced first move
+    paths: Tensor  # (instance, trajectory, stop): the tours, where a repeat means standing still
+    log_probabilities: Tensor | None  # like actions, 0 where there was no choice; None without autograd
+
+
+def first_moves(policy: Policy, batch: Batch, trajectories: range) -> Tensor:
+    """Trajectory i starts at customer i, round and round if there are more trajectories."""
+    instances, nodes = batch.demand.shape
+    depots = policy.problem.depots
+    number = torch.arange(trajectories.start, trajectories.stop, device=batch.demand.device)
+    return (depots + number % (nodes - depots)).repeat(instances, 1)
+
+
+def begin(
+    engine: Engine, policy: Policy, batch: Batch, trajectories: range, job: Job, forced: bool
+) -> tuple[Moves, Any, list[Tensor]]:
+    """Encode the batch and make any forced first move. Returns the decoder, the state and the actions."""
+    embeddings = engine.encode(policy.encoder, policy.problem.node_features(batch))
+    # Training finds this out from its loss.
+    if not torch.is_grad_enabled() and not embeddings.sum().isfinite():
+        raise RunError("the policy has diverged: its node embeddings are not finite")
+    moves = engine.moves(policy.decoder, embeddings, job)
+    state = policy.rules.start(batch, len(trajectories))
+    if not forced:
+        return moves, state, []
+    action = first_moves(policy, batch, trajectories)
+    return moves, policy.rules.step(batch, state, action), [action]
+
+
+def roll_out(
+    engine: Engine,
+    policy: Policy,
+    batch: Batch,
+    trajectories: range,
+    *,
+    forced: bool,
+    draws: Callable[[int], Tensor] | None = None,
+    may_regret: bool = False,
+    temperature: float = 1.0,
+) -> Rollout:
+    """Sample with `draws`, or decode greedily without."""
+    rules, nodes = policy.rules, batch.demand.shape[1]
+    choices = nodes + (may_regret and policy.settings.regret)
+    job = Job(len(trajectories), rules.max_moves(nodes), choices, temperature)
+    moves, state, taken = begin(engine, policy, batch, trajectories, job, forced)
+    # No tour ends sooner, and asking costs a GPU a synchronisation.
+    while len(taken) < nodes or not rules.finished(state).all():
+        index = policy.decoder.query_index(rules.context(batch, state), nodes)
+        taken.append(moves.choose(index, rules.allowed(batch, state), draws(len(taken)) if draws else None))
+        state = rules.step(batch, state, taken[-1])
+
+    actions = torch.stack(taken, dim=2)
+    log_probabilities = None
+    if torch.is_grad_enabled():
+        log_probabilities = torch.nn.functional.pad(moves.chosen_log_probabilities(), (int(forced), 0))
+    return Rollout(actions, rules.path(actions, nodes), log_probabilities)
+
+
+def path_lengths(distances: Tensor, paths: Tensor) -> Tensor:
+    """The length of each closed (instance, trajectory, stop) path, from (instance, node, node) distances."""
+    edges = paths * distances.shape[1] + paths.roll(-1, 2)
+    return distances.flatten(1).gather(1, edges.flatten(1)).view_as(paths).sum(dim=2)
+
+
+def unit_distances(batch: Batch) -> Tensor:
+    x, y = batch.coordinates.unbind(2)
+    return torch.hypot(x[:, :, None] - x[:, None, :], y[:, :, None] - y[:, None, :])

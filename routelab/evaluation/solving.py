@@ -1,0 +1,116 @@
+"""Solves instances with a policy, and checks every tour."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from routelab.config.decoding import Decoding
+from routelab.engines.base import Engine
+from routelab.engines.catalogue import make_engine
+from routelab.engines.draws import Draws
+from routelab.engines.rollout import path_lengths, roll_out
+from routelab.errors import InputError
+from routelab.evaluation.beam import beam_search
+from routelab.instances.distances import distances
+from routelab.instances.types import Instances
+from routelab.policy.policy import Policy
+from routelab.problems.base import Batch
+from routelab.problems.checker import PADDING, checked_costs
+
+SAMPLES_AT_ONCE = 2048
+
+
+class Solutions(NamedTuple):
+    tours: NDArray[np.int64]  # (instance, stop), padded with -1
+    costs: NDArray[np.float64]  # in the instances' own units
+
+
+@torch.no_grad()
+def solve(
+    policy: Policy,
+    instances: Instances,
+    decoding: Decoding,
+    *,
+    engine: str = "auto",
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Solutions:
+    """The best tour that the decoding finds for each instance. It leaves the policy in evaluation mode."""
+    if instances.problem != policy.problem_name:
+        raise InputError(f"the policy solves the {policy.problem_name}, not the {instances.problem}")
+    policy.eval()
+    runner = make_engine(engine, policy.device)
+    trajectories = instances.nodes if decoding.mode == "multistart" else decoding.count
+    at_once = trajectories if decoding.mode == "beam" else min(trajectories, SAMPLES_AT_ONCE)
+    batch_size = batch_size or runner.piece_size(policy.settings, instances.nodes, at_once, policy.device)
+
+    paths = np.zeros((len(instances), policy.problem.max_moves(instances.nodes) + 1), np.int64)
+    for start in range(0, len(instances), batch_size):
+        rows = slice(start, start + batch_size)
+        part = instances[rows]
+        batch, matrix = Batch.of(part, policy.device), _distance_matrix(part).to(policy.device)
+        shortest = np.full(len(part), math.inf)
+        for found in _candidates(runner, policy, batch, decoding, seed, range(start, start + len(part))):
+            lengths, winners = path_lengths(matrix, found).min(dim=1)
+            best = found[torch.arange(len(part)), winners].cpu().numpy()
+            best = np.pad(best, ((0, 0), (0, paths.shape[1] - best.shape[1])), mode="edge")
+            better = lengths.cpu().numpy() < shortest
+            paths[rows][better], shortest[better] = best[better], lengths.cpu().numpy()[better]
+    tours = _without_standstills(paths)
+    return Solutions(tours, checked_costs(instances, tours))
+
+
+def _candidates(
+    engine: Engine, policy: Policy, batch: Batch, decoding: Decoding, seed: int, numbers: range
+) -> Iterator[Tensor]:
+    """Sets of (instance, trajectory, stop) paths."""
+    forced = policy.settings.first_move == "forced"
+    for symmetry in range(decoding.augment):
+        view = batch._replace(coordinates=_reflected(batch.coordinates, symmetry))
+        if decoding.mode == "greedy":
+            yield roll_out(engine, policy, view, range(1), forced=forced).paths
+        elif decoding.mode == "multistart":
+            starts = range(batch.demand.shape[1] - policy.problem.depots)
+            yield roll_out(engine, policy, view, starts, forced=True).paths
+        elif decoding.mode == "beam":
+            yield beam_search(engine, policy, view, decoding.count)
+        else:
+            for first in range(0, decoding.count, SAMPLES_AT_ONCE):
+                samples = range(decoding.count)[first : first + SAMPLES_AT_ONCE]
+                draws = Draws(seed, f"sample/{symmetry}", numbers, samples, policy.device)
+                yield roll_out(
+                    engine,
+                    policy,
+                    view,
+                    samples,
+                    forced=forced,
+                    draws=draws,
+                    temperature=decoding.temperature,
+                ).paths
+
+
+def _reflected(coordinates: Tensor, symmetry: int) -> Tensor:
+    """One of the unit square's eight symmetries; 0 is the identity."""
+    x, y = coordinates.unbind(2)
+    x, y = 1 - x if symmetry & 1 else x, 1 - y if symmetry & 2 else y
+    return torch.stack((y, x) if symmetry & 4 else (x, y), dim=2)
+
+
+def _distance_matrix(instances: Instances) -> Tensor:
+    """By the instances' own rule, which may rank tours differently from the policy's view."""
+    points = instances.coordinates
+    matrix = distances(points[:, :, None], points[:, None, :], instances.distance)
+    return torch.from_numpy(matrix * (1 - np.eye(instances.nodes)))
+
+
+def _without_standstills(paths: NDArray[np.int64]) -> NDArray[np.int64]:
+    moved = np.diff(paths, axis=1, prepend=PADDING) != 0
+    stops = moved.sum(axis=1, keepdims=True)
+    tours = np.full((len(paths), stops.max(initial=1)), PADDING)
+    tours[np.arange(tours.shape[1]) < stops] = paths[moved]
+    return tours

@@ -1,0 +1,75 @@
+"""What a routing problem is: pure transitions on tensors of fixed shape, with no host synchronisation."""
+
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from routelab.instances.types import Instances
+
+
+class Batch(NamedTuple):
+    coordinates: Tensor  # (instance, node, 2) float32, in the unit square
+    demand: Tensor  # (instance, node) integer
+    capacity: Tensor  # (instance,) integer
+
+    @classmethod
+    def of(cls, instances: Instances, device: torch.device | str = "cpu") -> Self:
+        # Comparing loads is the costliest rule, and narrow integers compare fastest.
+        largest = int(instances.capacity.max())
+        integer = torch.int8 if largest < 2**7 else torch.int32 if largest < 2**31 else torch.int64
+        return cls(
+            torch.tensor(instances.unit_coordinates(), dtype=torch.float32, device=device),
+            torch.tensor(instances.demand, dtype=integer, device=device),
+            torch.tensor(instances.capacity, dtype=integer, device=device),
+        )
+
+
+class State(NamedTuple):
+    """Partial tours. Every field but `unvisited` is (instance, trajectory)."""
+
+    unvisited: Tensor  # (instance, trajectory, node) bool
+    current: Tensor  # int64; the number of nodes before a tour has a first city
+    first: Tensor  # int64; the depot, or the first city, likewise
+    remaining: Tensor  # int64; customers or cities left
+    load: Tensor  # integer; capacity left, in the units of demand
+
+
+class Context(NamedTuple):
+    """What the decoder knows of a state. Each field is (instance, trajectory)."""
+
+    current: Tensor
+    first: Tensor
+    load: Tensor | None  # float32 share of the capacity left
+
+
+StateT = TypeVar("StateT")
+
+
+class Rules(Protocol[StateT]):
+    """A finished trajectory keeps exactly one allowed action, which leaves its tour as it is."""
+
+    def start(self, batch: Batch, trajectories: int) -> StateT: ...
+
+    def allowed(self, batch: Batch, state: StateT) -> Tensor:
+        """(instance, trajectory, action) bool."""
+
+    def step(self, batch: Batch, state: StateT, action: Tensor) -> StateT: ...
+
+    def finished(self, state: StateT) -> Tensor: ...
+
+    def context(self, batch: Batch, state: StateT) -> Context: ...
+
+    def max_moves(self, nodes: int) -> int: ...
+
+    def path(self, actions: Tensor, nodes: int) -> Tensor:
+        """The nodes that (instance, trajectory, move) actions pass, where a repeat means standing still."""
+
+
+class Problem(Rules[State], Protocol):
+    name: str
+    depots: int  # leading nodes that are not customers: 0 or 1
+    features: int  # of a customer
+
+    def node_features(self, batch: Batch) -> Tensor:
+        """(instance, node, feature). A depot is embedded from the first two."""

@@ -1,0 +1,170 @@
+"""Trains one run to the end of its budget."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from routelab.config.run import RunSettings
+from routelab.errors import RunError
+from routelab.evaluation.policy_files import save_policy
+from routelab.evaluation.solving import solve
+from routelab.instances.generators import generate
+from routelab.training.checkpoints import Checkpoints
+from routelab.training.trainer import Trainer
+
+REPORTS = 100  # evenly spread over the budget
+REPORT_SECONDS = 60  # and at least this often
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    instances_seen: int
+    trajectories_seen: int
+    seconds: float  # of training, without validation
+    progress: float  # share of the budget used
+    metrics: dict[str, float]  # training metrics are means since the last report
+    validation_index: int | None  # 0 before training, then up to validation.points
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finished: bool
+    instances_seen: int
+    trajectories_seen: int
+    seconds: float
+    parameters: int
+    engine: str
+    device: str
+
+
+def train(
+    settings: RunSettings,
+    seed: int,
+    folder: Path,
+    *,
+    device: str = "cpu",
+    observe: Callable[[Progress], None] = lambda progress: None,
+    should_stop: Callable[[], bool] = lambda: False,
+    checkpoint_seconds: float = 60,
+) -> Outcome:
+    """Write folder/policy.pt, or a checkpoint that the same call resumes if `should_stop` comes first."""
+    with _memory_errors_explained(), _matmul_precision(settings.train.precision, device):
+        trainer, checkpoints = Trainer(settings, seed, torch.device(device)), Checkpoints(folder)
+        reporter = _Reporter(trainer, observe)
+        if state := checkpoints.load():
+            trainer.load_state_dict(state["trainer"])
+            reporter.sums.update(state["sums"])
+        else:
+            reporter.report(validation_index=0)
+
+        saved_at = time.monotonic()
+        while trainer.progress < 1:
+            stop = should_stop()
+            if stop or time.monotonic() - saved_at >= checkpoint_seconds:
+                checkpoints.save({"trainer": trainer.state_dict(), "sums": dict(reporter.sums)})
+                saved_at = time.monotonic()
+            if stop:
+                return _outcome(trainer)
+            reporter.step()
+
+    save_policy(trainer.policy, folder / "policy.pt")
+    checkpoints.remove()
+    return _outcome(trainer)
+
+
+class _Reporter:
+    """Steps the trainer, and validates and reports when a step passes one of their marks."""
+
+    def __init__(self, trainer: Trainer, observe: Callable[[Progress], None]) -> None:
+        self.trainer, self.observe = trainer, observe
+        self.sums: Counter[str] = Counter()
+
+    def step(self) -> None:
+        trainer = self.trainer
+        before, instances, seconds = trainer.progress, trainer.instances_seen, trainer.seconds
+        self.sums.update(trainer.step())
+        self.sums.update(
+            {
+                "steps": 1,
+                "instances": trainer.instances_seen - instances,
+                "seconds": trainer.seconds - seconds,
+            }
+        )
+        point = _mark_passed(before, trainer.progress, trainer.settings.validation.points)
+        if point or _mark_passed(before, trainer.progress, REPORTS) or self.sums["seconds"] > REPORT_SECONDS:
+            self.report(point)
+
+    def report(self, validation_index: int | None) -> None:
+        trainer, settings, sums = self.trainer, self.trainer.settings, self.sums
+        metrics = {name: total / sums["steps"] for name, total in sums.items() if name.startswith("train/")}
+        if sums:
+            metrics["train/instances_per_second"] = sums["instances"] / sums["seconds"]
+        sums.clear()
+        if validation_index is not None:
+            validation = settings.validation
+            instances = generate(settings.problem, validation.seed, "validation", 0, validation.instances)
+            costs = solve(trainer.policy, instances, validation, engine=trainer.engine.name).costs
+            metrics["validation/cost"] = float(costs.mean())
+        seen = trainer.instances_seen
+        self.observe(
+            Progress(
+                step=trainer.steps,
+                instances_seen=seen,
+                trajectories_seen=seen * settings.trajectories,
+                seconds=trainer.seconds,
+                progress=trainer.progress,
+                metrics=metrics | trainer.baseline.metrics(),
+                validation_index=validation_index,
+            )
+        )
+
+
+def _mark_passed(before: float, after: float, marks: int) -> int | None:
+    """The last of `marks` evenly spread marks that lies in (before, after]."""
+    previous, current = (math.floor(progress * marks + 1e-9) for progress in (before, after))
+    return current if current > previous else None
+
+
+def _outcome(trainer: Trainer) -> Outcome:
+    device = trainer.device
+    return Outcome(
+        finished=trainer.progress >= 1,
+        instances_seen=trainer.instances_seen,
+        trajectories_seen=trainer.instances_seen * trainer.settings.trajectories,
+        seconds=trainer.seconds,
+        parameters=sum(parameter.numel() for parameter in trainer.policy.parameters()),
+        engine=trainer.engine.name,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+    )
+
+
+@contextmanager
+def _memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(
+            error
+        ):
+            raise
+        raise RunError(
+            "out of memory: lower train.batch_size, train.trajectories, problem.size or the model's size"
+        ) from error
+
+
+@contextmanager
+def _matmul_precision(precision: str, device: str) -> Iterator[None]:
+    """The setting is the process's, and the process may go on to other runs."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if precision == "tf32" and device != "cpu" else "highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)

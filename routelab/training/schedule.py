@@ -1,0 +1,17 @@
+"""Learning rates as a function of the budget used, so that they need no state."""
+
+import math
+
+from routelab.config.run import TrainSettings
+
+
+def learning_rate(settings: TrainSettings, progress: float) -> float:
+    if settings.schedule == "steps":
+        return settings.lr * settings.decay ** sum(progress >= milestone for milestone in settings.milestones)
+    if settings.schedule == "cosine":
+        if progress < settings.warmup:
+            return settings.lr * progress / settings.warmup
+        return (
+            settings.lr * (1 + math.cos(math.pi * (progress - settings.warmup) / (1 - settings.warmup))) / 2
+        )
+    return settings.lr

@@ -1,0 +1,99 @@
+"""Each trace is one training step of the papers' own code."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from routelab.config.run import ModelSettings, TrainSettings
+from routelab.engines.base import Job
+from routelab.engines.catalogue import make_engine
+from routelab.engines.rollout import path_lengths, roll_out, unit_distances
+from routelab.evaluation.foreign import from_pomo
+from routelab.instances.types import Instances
+from routelab.policy.policy import Policy
+from routelab.problems.base import Batch
+from routelab.training.loss import log_likelihood, reinforce_loss
+
+TRACES = ["cvrp_qlast", "cvrp_q1_q2", "cvrp_regret_q2", "tsp_plain", "tsp_regret"]
+
+
+@pytest.fixture(params=["plain", "cpu"])
+def engine(request):
+    return make_engine(request.param, torch.device("cpu"))
+
+
+@pytest.fixture(params=TRACES)
+def trace(request):
+    arrays = dict(np.load(Path(__file__).parents[1] / "traces" / f"{request.param}.npz"))
+
+    def named(prefix):
+        part = {k.removeprefix(prefix): torch.tensor(v) for k, v in arrays.items() if k.startswith(prefix)}
+        return from_pomo(part, heads=4)
+
+    problem = request.param.partition("_")[0]
+    weights, architecture = named("weight/")
+    policy = Policy(problem, ModelSettings(**architecture))
+    policy.load_state_dict(weights)
+    points = arrays["coordinates"]
+    demand = arrays.get("demand", np.zeros(points.shape[:2], int))
+    batch = Batch.of(Instances(problem, points, demand, np.full(2, arrays.get("capacity", 1))))
+    found = {name: torch.tensor(array) for name, array in arrays.items() if "/" not in name}
+    # Our actions leave out the opening depot.
+    for name in ("actions", "greedy_actions"):
+        found[name] = found[name][..., policy.problem.depots :].long()
+    return SimpleNamespace(policy=policy, batch=batch, gradients=named("gradient/")[0], **found)
+
+
+def recorded_draws(trace):
+    """Draws that fall in the middle of each recorded action's share."""
+    probabilities = trace.probabilities.double()
+    middles = (probabilities.cumsum(3) - probabilities / 2).gather(3, trace.actions[..., 1:, None])
+    return lambda move: middles[:, :, move - 1, 0].float().contiguous()
+
+
+def test_masks_and_probabilities(trace, engine):
+    policy, batch, rules = trace.policy, trace.batch, trace.policy.rules
+    nodes = batch.demand.shape[1]
+    with torch.no_grad():
+        embeddings = engine.encode(policy.encoder, policy.problem.node_features(batch))
+        moves = engine.moves(policy.decoder, embeddings, Job(20, 100, trace.allowed.shape[3]))
+        state = rules.step(batch, rules.start(batch, 20), trace.actions[..., 0].contiguous())
+        for move in range(trace.allowed.shape[2]):
+            live, allowed = ~rules.finished(state), rules.allowed(batch, state)
+            assert torch.equal(allowed[live], trace.allowed[:, :, move][live])
+            index = policy.decoder.query_index(rules.context(batch, state), nodes)
+            probabilities = moves.log_probabilities(index, allowed).exp()
+            torch.testing.assert_close(
+                probabilities[live], trace.probabilities[:, :, move][live], atol=1e-5, rtol=1e-4
+            )
+            state = rules.step(batch, state, trace.actions[..., move + 1].contiguous())
+    assert rules.finished(state).all()
+
+
+def test_costs_loss_and_gradients(trace, engine):
+    draws = recorded_draws(trace)
+    rollout = roll_out(
+        engine, trace.policy, trace.batch, range(20), forced=True, draws=draws, may_regret=True
+    )
+    assert torch.equal(rollout.actions, trace.actions)
+    costs = path_lengths(unit_distances(trace.batch), rollout.paths)
+    torch.testing.assert_close(costs, trace.cost)
+    likelihood = log_likelihood(rollout, trace.batch.demand.shape[1], TrainSettings())
+    loss = reinforce_loss(costs - costs.mean(dim=1, keepdim=True), likelihood, TrainSettings())
+    # A cost's last bit, 1e-6, is multiplied by log-likelihoods near -100.
+    torch.testing.assert_close(loss, trace.loss, atol=2e-4, rtol=0)
+    loss.backward()
+    largest = max(gradient.abs().max() for gradient in trace.gradients.values())
+    for name, parameter in trace.policy.named_parameters():
+        gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        torch.testing.assert_close(gradient, trace.gradients[name], atol=1e-5 * largest, rtol=1e-4, msg=name)
+
+
+def test_greedy_tours(trace, engine):
+    with torch.no_grad():
+        rollout = roll_out(engine, trace.policy, trace.batch, range(20), forced=True)
+    assert torch.equal(rollout.actions, trace.greedy_actions)
+    torch.testing.assert_close(path_lengths(unit_distances(trace.batch), rollout.paths), trace.greedy_cost)
