@@ -1,1 +1,8 @@
-"""Writes to and reads from MLflow."""
+"""Mirroring a study's folder to MLflow, and reading it back."""
+
+import os
+
+# MLflow reads these on import, and otherwise contacts its makers' servers.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
+os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "1"

@@ -1,0 +1,35 @@
+"""The MLflow UI for one study."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from routelab.errors import InputError
+from routelab.tracking.location import public_uri
+from routelab.tracking.reader import open_study
+from routelab.tracking.store import STUDY_KEY
+
+HOST = "127.0.0.1"
+
+
+def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
+    """Print the study's address. If its store has no server, this process becomes one."""
+    study = open_study(folder, tracking_uri, None)
+    page = f"/#/experiments/{study.runs[STUDY_KEY].info.experiment_id}/runs"
+    if not study.store.is_database:
+        print(f"The study is on a server: open {public_uri(study.store.uri).rstrip('/')}{page}")
+        return
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"--port {port}: {os.strerror(error.errno or 0)}; choose another") from None
+    print(f"Open http://{HOST}:{port}{page} (ready in a few seconds; Ctrl-C stops it)", flush=True)
+    environment = {
+        **os.environ,
+        "MLFLOW_BACKEND_STORE_URI": study.store.uri,  # other users can read a command line
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+    }
+    options = ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

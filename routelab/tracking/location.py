@@ -1,0 +1,66 @@
+"""Tracking URIs: checking them, showing them without credentials, and remembering a study's."""
+
+import re
+from urllib.parse import unquote, urlsplit
+
+from pydantic import BaseModel
+
+from routelab.errors import InputError
+from routelab.files import replacing
+from routelab.study.folder import StudyFolder
+from routelab.study.records import FORMAT_VERSION
+from routelab.tracking.parsing import parse_record
+
+_SECRET_OPTION = re.compile(r"(?<=[?&])[^?&=]*(?:pass|pwd|token|secret|user|key|odbc)[^?&=]*=([^&]*)&?", re.I)
+_USER_INFO = re.compile(r"(?<=://)(?!/)(.*)@", re.S)
+_LOCATION_FILE = "tracking.json"
+
+
+class Location(BaseModel):
+    format_version: int = FORMAT_VERSION
+    uri: str | None  # None is the SQLite store in the study's folder
+
+
+def public_uri(uri: str) -> str:
+    """The URI without user, password and secret options."""
+    return _USER_INFO.sub("", _SECRET_OPTION.sub("", uri)).rstrip("?&")
+
+
+def without_credentials(text: str, uri: str) -> str:
+    """`text` with every credential of `uri` blanked, wherever a library has quoted it."""
+    secrets = _SECRET_OPTION.findall(uri)
+    for user_info in _USER_INFO.findall(_SECRET_OPTION.sub("", uri)):
+        text = text.replace(f"{user_info}@", "")
+        secrets += user_info.split(":", 1)
+    for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return text
+
+
+def check_uri(uri: str) -> None:
+    """Refuse a URI that no retry could reach."""
+    try:
+        parts = urlsplit(uri)
+        _ = parts.port  # parsing it fails when a password holds a raw / or #
+    except ValueError:
+        raise InputError(
+            f"--tracking-uri {public_uri(uri)}: the host or port is malformed."
+            " In a password, write / as %2F, # as %23 and ? as %3F."
+        ) from None
+    if uri != "databricks" and (parts.scheme in ("", "file") or "://" not in uri):
+        raise InputError(
+            f"--tracking-uri {public_uri(uri).rpartition('@')[2]}: expected a URI such as http://HOST:5000,"
+            " sqlite:///FILE or postgresql://HOST/DATABASE"
+        )
+
+
+def remember(folder: StudyFolder, uri: str | None) -> None:
+    location = Location(uri=uri and public_uri(uri))
+    with replacing(folder.path / _LOCATION_FILE) as draft:
+        draft.write_text(location.model_dump_json(), encoding="utf-8")
+
+
+def remembered_uri(folder: StudyFolder) -> str | None:
+    """Where the study was last tracked, without credentials. None for the store in its folder."""
+    path = folder.path / _LOCATION_FILE
+    return parse_record(Location, path.read_bytes(), str(path)).uri if path.exists() else None

@@ -1,0 +1,212 @@
+"""Bringing MLflow level with a study's folder.
+
+MLflow's own tags say what it has, and are written last. So any step can be cut short and repeated.
+"""
+
+import hashlib
+import json
+import re
+import time
+from pathlib import Path, PurePosixPath
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from filelock import BaseFileLock, FileLock
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+
+from routelab.study.folder import RunFolder, StudyFolder
+from routelab.study.records import Manifest, RunRecord, ScoringRecord
+from routelab.tracking.parsing import folder_manifest, parse_journal, parse_record
+from routelab.tracking.store import FILE_TAG, KEY_TAG, RECORD_TAG, STUDY_KEY, Store
+
+STUDY_FILES = ("examples/*.json", "study.json")
+STEP_TAG = "routelab.step"  # the last step whose metrics have all arrived
+FACTOR_TAG = "factor."
+STATUSES = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+    "pruned": "KILLED",
+}
+MAX_REASON = 2_000  # characters; MLflow cuts a tag at 8,000
+
+
+def writer_lock(folder: StudyFolder) -> BaseFileLock:
+    """Held while mirroring: two writers could each create the same run."""
+    return FileLock(folder.path / ".tracking.lock", timeout=0, thread_local=False)
+
+
+class Mirror:
+    """Remembers what MLflow has. After a failed call that is unknown, so make a new one."""
+
+    def __init__(self, folder: StudyFolder, uri: str) -> None:
+        self.folder = folder
+        self.store = Store(uri, create=True)
+        self._plan(folder_manifest(folder))
+        self.experiment_id = self.store.experiment_id(self.manifest.name) or self._create_experiment()
+        self.runs = self.store.runs(self.experiment_id)
+
+    def local_keys(self) -> list[str]:
+        return sorted(path.name for path in self.folder.runs.glob("*"))
+
+    def send_study(self) -> bool:
+        """Send the manifest and the examples. Returns whether the plan has changed since the last call."""
+        previous = self.manifest
+        self._plan(folder_manifest(self.folder))
+        run = self._run(STUDY_KEY, f"{self.manifest.name} (plan and report)", int(time.time() * 1000))
+        paths = [path for pattern in STUDY_FILES for path in _finished_files(self.folder.path, pattern)]
+        tags = self._upload(run, self.folder.path, {path: _digest(path) for path in paths})
+        self._update(run, "FINISHED", run.info.start_time, {**tags, "role": "study"})
+        return self.manifest != previous
+
+    def send_run(self, key: str, *, alive: bool) -> None:
+        """`alive` is False when nothing trains the run now, whatever its record says."""
+        files = self.folder.run(key)
+        if not files.record.exists():
+            return
+        record = parse_record(RunRecord, files.record.read_bytes(), str(files.record))
+        if record.status == "running" and not alive:
+            record = record.model_copy(update={"status": "interrupted"})
+        tags = self._labels(record)
+        run = self._run(key, tags["mlflow.runName"], record.started_ms)
+        done_elsewhere = run.info.status == "FINISHED" and run.info.start_time != record.started_ms
+        if done_elsewhere and record.status != "finished":
+            return  # another folder has trained the same key
+
+        digests = {path: _digest(path) for path in _finished_files(files.path, "scores/*.parquet")}
+        if files.journal.exists():
+            digests[files.journal] = _digest(files.journal)
+        if files.policy.exists():  # written once, and too large to hash on every launch
+            digests[files.policy] = f"{files.policy.stat().st_size}-{record.started_ms}"
+        tags |= self._upload(run, files.path, digests)
+        metrics = self._test_metrics(run, files, record)
+        if FILE_TAG + files.journal.name in tags:
+            curves = _curve_metrics(files, after=int(run.data.tags.get(STEP_TAG, -1)))
+            metrics += curves
+            tags |= {STEP_TAG: str(curves[-1].step)} if curves else {}
+        settings = {_safe(name): value for name, value in {**record.settings, "seed": record.seed}.items()}
+        params = [
+            Param(name, value if isinstance(value, str) else json.dumps(value))
+            for name, value in settings.items()
+            if name not in run.data.params
+        ]
+        if metrics or params:
+            self.store.client.log_batch(run.info.run_id, metrics, params, synchronous=True)
+            del self.runs[key]
+        self._update(run, STATUSES[record.status], record.ended_ms, tags)
+
+    def _plan(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.arms = {key: arm for arm in manifest.arms for key in arm.run_keys.values()}
+
+    def _create_experiment(self) -> str:
+        # Without a server MLflow would put artifacts under the current directory.
+        artifacts = self.store.artifact_folder or self.folder.path / "mlflow.artifacts"
+        try:
+            return self.store.client.create_experiment(
+                self.manifest.name,
+                artifact_location=artifacts.as_uri() if self.store.is_database else None,
+                tags={"mlflow.experimentKind": "custom_model_development"},
+            )
+        except MlflowException:
+            if created_meanwhile := self.store.experiment_id(self.manifest.name):
+                return created_meanwhile
+            raise
+
+    def _run(self, key: str, name: str, started_ms: int) -> Run:
+        if key not in self.runs:
+            self.runs[key] = self.store.client.create_run(
+                self.experiment_id, started_ms, {KEY_TAG: key}, name
+            )
+        return self.runs[key]
+
+    def _labels(self, record: RunRecord) -> dict[str, str]:
+        """The plan's names win over the record's: an arm can be renamed and keep its runs."""
+        arm = self.arms.get(record.key)
+        name, levels = (arm.name, arm.levels) if arm else (record.arm, record.levels)
+        role = "evidence" if arm else "tuning" if record.role == "tuning" else "superseded"
+        reason = record.reason and record.reason[:MAX_REASON]
+        brief = record.model_copy(update={"settings": {}, "levels": {}, "reason": reason})
+        return {
+            **{_safe(name): value for name, value in record.provenance.items()},
+            **{FACTOR_TAG + _safe(factor): level for factor, level in levels.items()},
+            "mlflow.runName": f"{name[:200]} seed {record.seed}" + ("" if arm else f" ({role})"),
+            "arm": name,
+            "seed": str(record.seed),
+            "role": role,
+            "status": record.status,
+            **({"reason": reason} if reason else {}),
+            RECORD_TAG: brief.model_dump_json(),
+        }
+
+    def _upload(self, run: Run, root: Path, digests: dict[Path, str]) -> dict[str, str]:
+        """Upload the files that MLflow lacks, and return the tags that will say so."""
+        tags = {}
+        for path, digest in digests.items():
+            name = PurePosixPath(path.relative_to(root))
+            if run.data.tags.get(f"{FILE_TAG}{name}") != digest:
+                self.store.artifacts(run).log_artifact(str(path), "/".join(name.parent.parts) or None)
+                tags[f"{FILE_TAG}{name}"] = digest
+        return tags
+
+    def _test_metrics(self, run: Run, files: RunFolder, record: RunRecord) -> list[Metric]:
+        metrics = []
+        for test in self.manifest.tests:
+            if _test_metric(test, "cost") not in run.data.metrics and files.scores(test.key).exists():
+                with files.scores(test.key).open("rb") as stream:
+                    scores = pq.ParquetFile(stream).read(["gap", "cost"])
+                metrics += [
+                    Metric(_test_metric(test, name), pc.mean(scores[name]).as_py(), record.started_ms, 0)
+                    for name in ("gap", "cost")
+                    if len(scores) and not scores[name].null_count
+                ]
+        return metrics
+
+    def _update(self, run: Run, status: str, ended_ms: int | None, tags: dict[str, str]) -> None:
+        client, run_id, key = self.store.client, run.info.run_id, run.data.tags[KEY_TAG]
+        new = [RunTag(name, value) for name, value in tags.items() if run.data.tags.get(name) != value]
+        stale = [name for name in run.data.tags.keys() - tags if name.startswith((FACTOR_TAG, "reason"))]
+        if status == "RUNNING" != run.info.status:
+            client.update_run(run_id, status)
+        elif status != run.info.status:
+            client.set_terminated(run_id, status, ended_ms)
+        for name in stale:
+            client.delete_tag(run_id, name)
+        if new:
+            client.log_batch(run_id, tags=new, synchronous=True)
+        if new or stale or status != run.info.status or key not in self.runs:
+            self.runs[key] = client.get_run(run_id)
+
+
+def _curve_metrics(files: RunFolder, after: int) -> list[Metric]:
+    return [
+        Metric(_safe(name), value, entry.timestamp_ms, entry.step)
+        for entry in parse_journal(files.journal.read_bytes())
+        if entry.step > after
+        for name, value in {
+            **entry.metrics,
+            "spent/instances": entry.instances_seen,
+            "spent/trajectories": entry.trajectories_seen,
+            "spent/seconds": entry.seconds,
+        }.items()
+    ]
+
+
+def _test_metric(test: ScoringRecord, measure: str) -> str:
+    # The key keeps apart tests whose data changed under one name.
+    return f"test/{measure}/{_safe(test.name.replace('/', '_'))} {test.key[:6]}"
+
+
+def _safe(name: str) -> str:
+    """A name in the characters that MLflow allows in keys."""
+    return re.sub(r"[^\w./: -]", "_", name)[:200]
+
+
+def _finished_files(root: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in root.glob(pattern) if not path.name.startswith("."))  # not drafts
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]

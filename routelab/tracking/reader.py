@@ -1,0 +1,112 @@
+"""Reading a study back from MLflow alone."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from mlflow.entities import Run
+
+from routelab.errors import InputError
+from routelab.study.folder import StudyFolder
+from routelab.study.records import JournalEntry, Manifest, RunRecord
+from routelab.tracking.location import public_uri, remembered_uri
+from routelab.tracking.parsing import folder_manifest, parse_journal, parse_record
+from routelab.tracking.recorder import send_leftovers
+from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store, explained, store_uri
+
+REPORT_TAG = "routelab.report"  # the fingerprint of the attached report
+MANIFEST = "study.json"
+
+
+@dataclass(frozen=True)
+class TrackedStudy:
+    """One moment's view of a study. Files are fetched on request."""
+
+    store: Store
+    manifest: Manifest
+    runs: dict[str, Run]  # by key: the study's own run, and those that the manifest names
+
+    def fingerprint(self) -> str:
+        """Changes whenever anything that a report reads does."""
+        inputs = {
+            key: {name: tag for name, tag in run.data.tags.items() if name.startswith((FILE_TAG, RECORD_TAG))}
+            for key, run in self.runs.items()
+        }
+        return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+    def record(self, key: str) -> RunRecord | None:
+        text = self.runs[key].data.tags.get(RECORD_TAG) if key in self.runs else None
+        return parse_record(RunRecord, text, f"MLflow run {key}") if text else None
+
+    def file(self, key: str, name: str) -> bytes | None:
+        """A file of a run's folder, or of the study's for STUDY_KEY. None if it has not arrived."""
+        if key not in self.runs or FILE_TAG + name not in self.runs[key].data.tags:
+            return None
+        with explained(self.store.uri):
+            return self.store.download(self.runs[key], name)
+
+    def journal(self, key: str) -> list[JournalEntry]:
+        return parse_journal(self.file(key, "journal.jsonl") or b"")
+
+    def scores(self, key: str, test_key: str, columns: list[str]) -> pa.Table | None:
+        name = f"scores/{test_key}.parquet"
+        if (content := self.file(key, name)) is None:
+            return None
+        try:
+            return pq.ParquetFile(io.BytesIO(content)).read(columns, use_threads=False).select(columns)
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise InputError(f"MLflow run {key}: {name} is damaged: {error}") from None
+
+    def examples(self, test_key: str) -> dict[str, list[list[float]]]:
+        return dict(json.loads(self.file(STUDY_KEY, f"examples/{test_key}.json") or b"{}"))
+
+    def attach_report(self, folder: Path, fingerprint: str) -> None:
+        run = self.runs[STUDY_KEY]
+        if run.data.tags.get(REPORT_TAG) != fingerprint:
+            with explained(self.store.uri):
+                self.store.artifacts(run).log_artifacts(str(folder), "report")
+                self.store.client.set_tag(run.info.run_id, REPORT_TAG, fingerprint, synchronous=True)
+
+
+def open_study(folder: Path | None, tracking_uri: str | None, study: str | None) -> TrackedStudy:
+    """Find a study by its folder, whose leftovers are sent first, or by tracking URI and name."""
+    if folder is None:
+        if not tracking_uri or not study:
+            raise InputError("give a study's folder, or both --tracking-uri and --study")
+        return _read(tracking_uri, study)
+    local = StudyFolder(folder.resolve())
+    name = folder_manifest(local).name
+    if study not in (None, name):
+        raise InputError(f"--study {study}: the study in {folder} is {name!r}")
+    tracked_on = remembered_uri(local)
+    uri = tracking_uri or tracked_on
+    try:
+        if not tracking_uri or public_uri(tracking_uri) == tracked_on:  # another store is only read
+            send_leftovers(local, uri)
+        return _read(store_uri(local, uri), name)
+    except InputError as error:
+        if tracking_uri or not tracked_on:
+            raise
+        raise InputError(
+            f"{error}\nThe results are safe in {folder}. Credentials are never stored: if the store needs"
+            " them, give them in --tracking-uri, or set MLFLOW_TRACKING_USERNAME and _PASSWORD."
+        ) from None
+
+
+def _read(uri: str, study: str) -> TrackedStudy:
+    with explained(uri):
+        store = Store(uri)
+        where = f"MLflow at {public_uri(uri)}"
+        if (experiment_id := store.experiment_id(study)) is None:
+            names = [item.name for item in store.client.search_experiments(max_results=20)]
+            raise InputError(f"{where} has no study {study!r}. Its latest experiments: {', '.join(names)}")
+        runs = store.runs(experiment_id)
+        if STUDY_KEY not in runs or FILE_TAG + MANIFEST not in runs[STUDY_KEY].data.tags:
+            raise InputError(f"{where}: the experiment {study!r} holds no routelab study yet")
+        manifest = parse_record(Manifest, store.download(runs[STUDY_KEY], MANIFEST), f"{where}: {MANIFEST}")
+    named = {STUDY_KEY, *(key for arm in manifest.arms for key in arm.run_keys.values())}
+    return TrackedStudy(store, manifest, {key: run for key, run in runs.items() if key in named})
