@@ -35,6 +35,8 @@ def solver_costs(
         jobs.append((instance, effort, folder / digest[:2] / f"{digest[2:32]}-{effort}.json"))
     costs = [_stored_cost(instance, path) for instance, _, path in jobs]
     missing = [place for place, cost in enumerate(costs) if cost is None]
+    if progress and missing:
+        progress(0, len(missing))
     # joblib's processes, unlike those of multiprocessing, do not run the user's script again.
     pool = Parallel(max(1, min(workers, len(missing))), return_as="generator", idle_worker_timeout=10)
     try:

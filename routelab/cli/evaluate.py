@@ -1,0 +1,58 @@
+"""routelab evaluate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from routelab.errors import InputError
+
+
+def evaluate(
+    checkpoint: Annotated[Path, typer.Argument(help="A policy of routelab, AM, POMO or LCH-Regret.")],
+    data: Annotated[
+        list[str], typer.Argument(help="Files, folders, or sets such as standard:cvrp20 and mixed:tsp100.")
+    ],
+    decode: Annotated[str, typer.Option(help="greedy, multistart, sample:N or beam:N.")] = "multistart",
+    augment: Annotated[int, typer.Option(help="8 also solves the square's other seven symmetries.")] = 1,
+    temperature: Annotated[float, typer.Option(help="Divides the logits in sample:N.")] = 1.0,
+    limit: Annotated[int | None, typer.Option(help="Scores the first N instances of each DATA.")] = None,
+    reference: Annotated[
+        str, typer.Option(help="auto (supplied values, else PyVRP), none, or a file of costs.")
+    ] = "auto",
+    reference_iterations: Annotated[
+        int | None, typer.Option(help="PyVRP's iterations per instance. By default they grow with its size.")
+    ] = None,
+    engine: Annotated[str, typer.Option(help="auto, plain, cpu or cuda.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto (a GPU if there is one), cpu, cuda or cuda:N.")] = "auto",
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Cores for the policy and PyVRP. By default all.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="F.parquet", help="Writes a row per instance.")] = None,
+    tours: Annotated[Path | None, typer.Option(metavar="DIR", help="Saves each tour as a .sol file.")] = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Draws the first 100 tours of each DATA.")
+    ] = None,
+) -> None:
+    """Score a policy: costs, and gaps to the best known solutions."""
+    from pydantic import ValidationError
+
+    from routelab.config.scoring import ScoringSettings
+
+    if engine not in ("auto", "plain", "cpu", "cuda"):
+        raise InputError(f"--engine {engine}: choose auto, plain, cpu or cuda")
+    options = {"decode": decode, "augment": augment, "temperature": temperature, "limit": limit}
+    options |= {"reference": reference, "reference_iterations": reference_iterations}
+    try:
+        tests = [ScoringSettings.model_validate({"data": spec, **options}) for spec in data]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {cause}") from None
+    if temperature != 1 and tests[0].mode != "sample":
+        raise InputError("--temperature: it applies only to --decode sample:N")
+
+    from routelab.cli.scores import Outputs, score_and_show
+
+    outputs = Outputs(table=out, solutions=tours, pictures=draw)
+    score_and_show(checkpoint, tests, outputs, engine=engine, device=device, threads=threads)
