@@ -74,7 +74,7 @@ def load_dataset(spec: str, limit: int | None = None, problem: str | None = None
     """The first `limit` instances of `spec`. Given a `problem`, data for another one is refused."""
     if is_named_set(spec):
         return Dataset([_for_problem(_named_part(spec, limit), problem, spec)])
-    root = Path(spec).expanduser()
+    root = _root(spec)
     parts: list[Part] = []
     refused: list[str] = []
     notices: list[str] = []
@@ -108,7 +108,7 @@ def data_fingerprint(spec: str) -> str:
         source, problem = _parse_name(spec)
         return f"{source}:{problem.name}{problem.size}"
     digest = hashlib.sha256()
-    for name, path in _data_files(Path(spec).expanduser()).items():
+    for name, path in _data_files(_root(spec)).items():
         digest.update(name.encode(errors="replace"))
         for file in [path, *companions(path)]:
             digest.update(_file_hash(file))
@@ -159,6 +159,12 @@ def _for_problem(part: Part, problem: str | None, source: object) -> Part:
     if problem not in (None, part.instances.problem):
         raise InputError(f"{source}: it holds {part.instances.problem} data, and the policy is for {problem}")
     return part
+
+
+def _root(spec: str) -> Path:
+    if not spec.strip():
+        raise InputError("an empty text names no data; give a file, a folder or standard:cvrp20")
+    return Path(spec).expanduser()
 
 
 def _data_files(root: Path) -> dict[str, Path]:
