@@ -78,15 +78,17 @@ def quality(data: str, limit: int, efforts: list[int], workers: int, folder: Pat
     costs, times = [], []
     for effort in efforts:
         start = time.perf_counter()
-        costs.append([cost for cost, _ in solver_costs(singles, effort, workers)])
+        costs.append([cost for cost, _ in solver_costs(singles, effort or None, workers)])
         times.append(time.perf_counter() - start)
-    known = reference_costs(dataset, ScoringSettings(data=data, reference_iterations=max(efforts)), workers)
+    known = reference_costs(
+        dataset, ScoringSettings(data=data, reference_iterations=max(efforts) or None), workers
+    )
     supplied = not all(str(source).startswith("PyVRP") for source in known.sources)
     best = known.costs if supplied else np.min(costs, axis=0)
     print(f"{len(dataset)} instances, against {'supplied costs' if supplied else 'the best of these runs'}")
     for effort, cost, spent in zip(efforts, costs, times, strict=True):
         gap = 100 * np.mean(cost / best - 1)
-        print(f"{effort:>7} iterations  mean {np.mean(cost):.5f}  gap {gap:.4f}%  {spent:.1f} s")
+        print(f"{effort or 'default':>7} iterations  mean {np.mean(cost):.5f}  gap {gap:.4f}%  {spent:.1f} s")
 
 
 def main() -> None:
@@ -95,7 +97,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--quality", metavar="DATA", help="measure the solver's quality on DATA instead")
     parser.add_argument("--limit", type=int, default=100)
-    parser.add_argument("--iterations", type=int, nargs="+", default=[100, 320, 1000])
+    parser.add_argument(
+        "--iterations", type=int, nargs="+", default=[0], help="0 is the default for the size"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as usual, tempfile.TemporaryDirectory() as large:
         if options.quality:

@@ -4,9 +4,17 @@ from typing import Any
 
 import numpy as np
 import pyvrp
-from pyvrp.search import OPERATORS, LocalSearch, NeighbourhoodParams, PerturbationManager, compute_neighbours
+from pyvrp.search import (
+    OPERATORS,
+    LocalSearch,
+    NeighbourhoodParams,
+    PerturbationManager,
+    SearchMethod,
+    compute_neighbours,
+)
 from pyvrp.stop import MaxIterations
 
+from routelab.evaluation.two_opt import TwoOpt
 from routelab.instances.distances import distances
 from routelab.instances.types import Instances
 
@@ -18,20 +26,16 @@ LONGEST = 1_000_000
 
 
 def default_iterations(instances: Instances) -> int:
-    """Measured to come within about 0.1% of the best known costs: see docs/evaluation.md."""
-    size = instances.nodes - (instances.problem == "cvrp")
-    return int(np.clip(size**3 // (25 if instances.problem == "cvrp" else 100), 100, 20_000))
+    """docs/evaluation.md gives the quality that these reach."""
+    wanted = (instances.nodes - 1) ** 3 // 25 if instances.problem == "cvrp" else instances.nodes**2 // 4
+    return int(np.clip(wanted, 100, 20_000))
 
 
 def solve_one(instance: Instances, iterations: int) -> list[int]:
     """A tour as the checker takes it. It depends on the instance and the iterations alone."""
     data = _problem_data(instance)
     random = pyvrp.RandomNumberGenerator(seed=SEED)
-    neighbours = compute_neighbours(data, NeighbourhoodParams(num_neighbours=min(20, instance.nodes // 2)))
-    search = LocalSearch(data, random, neighbours, PerturbationManager())
-    for operator in OPERATORS:
-        if operator.supports(data):
-            search.add_operator(operator(data))
+    search = _local_search(instance, data, random)
     # pyvrp.solve adapts its penalty over thousands of iterations. Short runs need it right from the
     # start: an average customer too many costs three average distances.
     penalty = 3 * data.distance_matrix(0).mean() / max(1, instance.demand[0, 1:].mean())
@@ -41,10 +45,38 @@ def solve_one(instance: Instances, iterations: int) -> list[int]:
     start = search(pyvrp.Solution.make_random(data, random), penalties.max_cost_evaluator(), exhaustive=True)
     acceptance = pyvrp.IteratedLocalSearchParams(history_length=int(np.clip(iterations // 30, 30, 300)))
     algorithm = pyvrp.IteratedLocalSearch(data, penalties, search, start, acceptance)
+    return _tour(algorithm.run(MaxIterations(iterations), collect_stats=False).best, instance.problem)
+
+
+def _local_search(
+    instance: Instances, data: pyvrp.ProblemData, random: pyvrp.RandomNumberGenerator
+) -> SearchMethod:
+    nearest = min(20 if instance.problem == "cvrp" else 10, instance.nodes // 2)
+    neighbours = compute_neighbours(data, NeighbourhoodParams(num_neighbours=nearest))
+    search = LocalSearch(data, random, neighbours, PerturbationManager())
+    for operator in OPERATORS:
+        if operator.supports(data):
+            search.add_operator(operator(data))
+    if instance.problem == "cvrp":
+        return search
+    two_opt = TwoOpt(np.array(data.distance_matrix(0)))
+
+    def with_two_opt(
+        solution: pyvrp.Solution, cost_evaluator: pyvrp.CostEvaluator, exhaustive: bool = False
+    ) -> pyvrp.Solution:
+        found = search(solution, cost_evaluator, exhaustive)
+        if found.distance() == solution.distance():  # it came back to where it started
+            return found
+        return pyvrp.Solution(data, [[city - 1 for city in two_opt.improve(_tour(found, "tsp"))[1:]]])
+
+    return with_two_opt
+
+
+def _tour(solution: pyvrp.Solution, problem: str) -> list[int]:
     tour = [0]
-    for route in algorithm.run(MaxIterations(iterations), collect_stats=False).best.routes():
+    for route in solution.routes():
         tour += [stop.idx + 1 for stop in route if stop.is_client()] + [0]
-    return tour if instance.problem == "cvrp" else tour[:-1]
+    return tour if problem == "cvrp" else tour[:-1]
 
 
 def _problem_data(instance: Instances) -> pyvrp.ProblemData:
