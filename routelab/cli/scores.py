@@ -25,6 +25,7 @@ from routelab.evaluation.tour_files import save_pictures, save_solutions
 from routelab.files import replacing
 from routelab.instances import tsplib
 from routelab.instances.datasets import Dataset, load_dataset
+from routelab.instances.solutions import TOUR_SUFFIXES
 
 MAX_PICTURES = 100
 MAX_LISTED = 200
@@ -140,4 +141,4 @@ def _print_scores(test: ScoringSettings, dataset: Dataset, scores: pa.Table, sec
 
 def _source_kind(source: str) -> str:
     suffix = Path(source).suffix.lower()
-    return f"{suffix} files" if suffix in (".sol", ".tour") else source
+    return f"{suffix} files" if suffix in TOUR_SUFFIXES else source.partition(", ")[0]
