@@ -16,7 +16,7 @@ class Decoding(Settings):
     """greedy, multistart, sample:N or beam:N."""
     augment: Literal[1, 8] = 1
     """8 also solves the square's other seven symmetries and keeps the best tour."""
-    temperature: float = Field(1.0, ge=1e-3, le=1e3)
+    temperature: float = Field(default=1.0, ge=1e-3, le=1e3)
     """Divides the logits in sample:N."""
 
     @field_validator("decode")

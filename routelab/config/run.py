@@ -22,9 +22,9 @@ def default_capacity(size: int) -> int:
 class ProblemSettings(Settings):
     name: Literal["cvrp", "tsp"] = "cvrp"
     """The routing problem."""
-    size: Count = Field(20, ge=1, le=MAX_SIZE)
+    size: Count = Field(default=20, ge=1, le=MAX_SIZE)
     """Customers, or cities."""
-    capacity: Count | None = Field(None, ge=MAX_DEMAND, le=10**9)
+    capacity: Count | None = Field(default=None, ge=MAX_DEMAND, le=10**9)
     """Vehicle capacity. By default 20, 30 and 40 up to 10, 20 and 50 customers, and 50 beyond."""
     distribution: Literal["uniform", "clustered", "mixed"] = "uniform"
     """How training and validation points are placed."""
@@ -35,15 +35,15 @@ class ModelSettings(Settings):
     """The decoder's query: q_last, plus q1 (graph mean) and q2 (depot or first city) if named."""
     regret: bool = False
     """Adds an action that undoes the last move."""
-    width: Count = Field(128, ge=1, le=4096)
+    width: Count = Field(default=128, ge=1, le=4096)
     """Width of the node embeddings."""
-    heads: Count = Field(8, ge=1, le=64)
+    heads: Count = Field(default=8, ge=1, le=64)
     """Attention heads."""
-    head_width: Count = Field(16, ge=1, le=512)
+    head_width: Count = Field(default=16, ge=1, le=512)
     """Width of one head, independent of `width`."""
-    layers: Count = Field(6, ge=0, le=64)
+    layers: Count = Field(default=6, ge=0, le=64)
     """Encoder layers."""
-    feed_forward: Count = Field(512, ge=1, le=16384)
+    feed_forward: Count = Field(default=512, ge=1, le=16384)
     """Hidden width of an encoder layer."""
     norm: Literal["instance", "batch"] = "instance"
     """The encoder's normalisation."""
@@ -51,7 +51,7 @@ class ModelSettings(Settings):
     """Whether attention outputs have a bias."""
     logit_keys: Literal["embedding", "projection"] = "embedding"
     """Logits compare the glimpse with the node embeddings, or with a projection of them."""
-    logit_clip: float = Field(10.0, gt=0, le=1000)
+    logit_clip: float = Field(default=10.0, gt=0, le=1000)
     """Logits are this times a tanh."""
     first_move: Literal["forced", "chosen"] = "forced"
     """forced starts trajectory i at customer i. chosen lets the policy pick."""
@@ -77,11 +77,11 @@ class ModelSettings(Settings):
 
 
 class Budget(Settings):
-    instances: Count | None = Field(None, ge=0)
+    instances: Count | None = Field(default=None, ge=0)
     """Training instances. 0 scores the starting policy untrained."""
-    trajectories: Count | None = Field(None, ge=0)
+    trajectories: Count | None = Field(default=None, ge=0)
     """Sampled training trajectories."""
-    seconds: float | None = Field(None, ge=0)
+    seconds: float | None = Field(default=None, ge=0)
     """Training time, without validation."""
 
     @model_validator(mode="after")
@@ -92,52 +92,52 @@ class Budget(Settings):
 
 
 class TrainSettings(Settings):
-    batch_size: Count = Field(64, ge=1, le=1_000_000)
+    batch_size: Count = Field(default=64, ge=1, le=1_000_000)
     """Instances per step."""
-    trajectories: Count | None = Field(None, ge=1, le=100_000)
+    trajectories: Count | None = Field(default=None, ge=1, le=100_000)
     """Trajectories per instance. By default the problem's size for the pomo baseline, else 1."""
     baseline: Literal["pomo", "rollout", "exponential", "critic", "none"] = "pomo"
     """What a trajectory's cost is compared with."""
     optimiser: Literal["adam", "adamw"] = "adam"
     """adam adds weight decay to the gradient; adamw decouples it."""
-    lr: float = Field(1e-4, gt=0)
+    lr: float = Field(default=1e-4, gt=0)
     """Peak learning rate."""
-    weight_decay: float = Field(1e-6, ge=0)
+    weight_decay: float = Field(default=1e-6, ge=0)
     """Weight decay."""
-    clip_norm: float | None = Field(None, gt=0)
+    clip_norm: float | None = Field(default=None, gt=0)
     """Largest gradient norm, or null for no clipping."""
     schedule: Literal["constant", "steps", "cosine"] = "constant"
     """Learning-rate schedule over the budget."""
-    warmup: float = Field(0.05, ge=0, lt=1)
+    warmup: float = Field(default=0.05, ge=0, lt=1)
     """cosine: the share of the budget spent rising to `lr`."""
-    milestones: list[Fraction] = Field([0.9, 0.95], max_length=100)
+    milestones: list[Fraction] = Field(default=[0.9, 0.95], max_length=100)
     """steps: the shares of the budget at which the rate is multiplied by `decay`."""
-    decay: float = Field(0.1, gt=0, le=1)
+    decay: float = Field(default=0.1, gt=0, le=1)
     """steps: the factor applied at each milestone."""
     normalise_advantages: bool = False
     """Scales advantages to unit root mean square, per instance (per batch with one trajectory)."""
-    regret_weight: float = Field(1.0, ge=0)
+    regret_weight: float = Field(default=1.0, ge=0)
     """Weight of each regret action in the log-likelihood."""
     count_undone: bool = False
     """Whether undone moves count in the log-likelihood. Leaving them out biases the gradient."""
-    exponential_beta: float = Field(0.8, ge=0, lt=1)
+    exponential_beta: float = Field(default=0.8, ge=0, lt=1)
     """exponential, and rollout's first epoch: the weight of the past."""
-    rollout_epochs: Count = Field(10, ge=2, le=100_000)
+    rollout_epochs: Count = Field(default=10, ge=2, le=100_000)
     """rollout: the epochs that the budget is cut into. The frozen copy is challenged after each."""
-    rollout_instances: Count = Field(1000, ge=2, le=1_000_000)
+    rollout_instances: Count = Field(default=1000, ge=2, le=1_000_000)
     """rollout: instances in the challenge."""
-    rollout_alpha: float = Field(0.05, gt=0, lt=1)
+    rollout_alpha: float = Field(default=0.05, gt=0, lt=1)
     """rollout: the level of the challenge's one-sided paired t-test."""
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     """Precision of the encoder's matrix products. tf32 equals float32 on a CPU."""
 
 
 class ValidationSettings(Decoding):
-    instances: Count = Field(256, ge=1, le=1_000_000)
+    instances: Count = Field(default=256, ge=1, le=1_000_000)
     """Size of the validation set."""
-    points: Count = Field(8, ge=1, le=10_000)
+    points: Count = Field(default=8, ge=1, le=10_000)
     """Validations, evenly spread over the budget, besides one before training."""
-    seed: Count = Field(0, ge=0)
+    seed: Count = Field(default=0, ge=0)
     """Seed of the validation set, which all runs share."""
 
 

@@ -11,13 +11,13 @@ from routelab.config.decoding import Decoding
 class ScoringSettings(Decoding):
     data: str
     """A file, a folder, a standard set (standard:cvrp20) or a generated one (clustered:tsp50)."""
-    limit: Count | None = Field(None, ge=1)
+    limit: Count | None = Field(default=None, ge=1)
     """Scores only the first instances."""
     reference: str = "auto"
     """auto: best-known values where supplied, else PyVRP. none: no gaps. Or a file of costs."""
-    reference_iterations: Count | None = Field(None, ge=1)
+    reference_iterations: Count | None = Field(default=None, ge=1)
     """PyVRP's iterations per instance. By default they grow with the instance's size."""
-    name: str | None = Field(None, min_length=1, max_length=100)
+    name: str | None = Field(default=None, min_length=1, max_length=100)
     """The test's name in reports. By default its data and decoding."""
 
     @property

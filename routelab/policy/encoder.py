@@ -65,8 +65,8 @@ class EncoderLayer(nn.Module):
 
     def forward(self, nodes: Tensor) -> Tensor:
         nodes = self.attention_norm(nodes + self.attention(nodes))
-        nodes = self.feed_forward_norm(nodes + self.contract(self.expand(nodes).relu()))
-        return nodes
+        encoded: Tensor = self.feed_forward_norm(nodes + self.contract(self.expand(nodes).relu()))
+        return encoded
 
 
 class Embedding(nn.Module):

@@ -1,5 +1,6 @@
 """The two-pass engine for CPUs.
 
-Its kernels keep attention heads in the lanes of a vector: arrays end in (channel, lane). A head's
+Its kernels keep eight attention heads in the lanes of a vector: arrays end in (channel, lane). A head's
 softmax and dot products are then lane-wise arithmetic, for any head width, with no shuffles.
+More than eight heads make several groups, which follow each other along the channel axis.
 """

@@ -14,15 +14,25 @@ from platformdirs import user_cache_path
 Kernel = Callable[..., Any]
 
 # Numba notices edits to a kernel's own file only, so the folder is named after all of them.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_FILES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+_SOURCES = b"".join(source for source in _FILES if b"@helper" in source or b"numba" in source)
 _CACHE = user_cache_path("routelab") / "kernels" / hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 # No reference counts: views of arrays then cost nothing in inner loops.
-helper: Callable[[Kernel], Kernel] = numba.njit(_nrt=False, error_model="numpy")
+helper: Callable[[Kernel], Any] = numba.njit(_nrt=False, error_model="numpy")
+
+
+def _numba_type(element: str, axes: str = "") -> Any:
+    scalar = getattr(numba, element)
+    return numba.types.Array(scalar, int(axes), "C") if axes else scalar
 
 
 def kernel(signature: str) -> Callable[[Kernel], Kernel]:
-    """Make a parallel kernel that takes tensors. Its first argument, the thread count, is supplied."""
+    """Make a parallel kernel that takes tensors. Its first argument, the thread count, is supplied.
+
+    In the signature `f4[3]` is a contiguous float32 array with three axes.
+    """
+    arguments = [_numba_type(*word.rstrip("]").split("[")) for word in signature.split()]
 
     def compile_kernel(function: Kernel) -> Kernel:
         _CACHE.mkdir(parents=True, exist_ok=True)
@@ -30,7 +40,7 @@ def kernel(signature: str) -> Callable[[Kernel], Kernel]:
         torch_threads = torch.get_num_threads()
         with FileLock(_CACHE / "compiling.lock"):
             options = {"cache": True, "parallel": True, "error_model": "numpy"}
-            compiled = numba.njit(f"void(int64, {signature})", **options)(function)
+            compiled = numba.njit(numba.void(numba.int64, *arguments), **options)(function)
         numba.config.CACHE_DIR = users_folder
         torch.set_num_threads(torch_threads)  # starting Numba's pool resets OpenMP's count
 

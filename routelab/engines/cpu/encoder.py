@@ -7,33 +7,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from routelab.engines.cpu import encoder_kernels as kernels
-from routelab.engines.cpu.lanes import divided_in_lanes, repeated_in_lanes
-from routelab.engines.cpu.vectors import LANES
+from routelab.engines.cpu.attention_kernels import attend, attend_backward
+from routelab.engines.cpu.lanes import divided_in_lanes, groups_of, repeated_in_lanes
+from routelab.engines.cpu.norm_kernels import add_and_normalise, normalise_backward
+from routelab.engines.cpu.vectors import LANES, LOG2_E
 from routelab.policy.encoder import Attention, EncoderLayer, InstanceNorm
 
 
 def score_scale(head_width: int) -> float:
     """Attention's usual scale, for a softmax in powers of two."""
-    return math.log2(math.e) / math.sqrt(head_width)
+    return LOG2_E / math.sqrt(head_width)
 
 
 class _Attend(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, projected: Tensor, channels: int) -> Tensor:
+    def forward(ctx: Any, projected: Tensor, groups: int, channels: int) -> Tensor:
         instances, nodes, _, lanes = projected.shape
-        shares = projected.new_empty(instances if ctx.needs_input_grad[0] else 0, nodes, nodes, lanes)
+        shares = projected.new_empty(instances if ctx.needs_input_grad[0] else 0, groups, nodes, nodes, lanes)
         mixed = projected.new_empty(instances, nodes, channels, lanes)
-        kernels.attend(projected, shares, mixed)
+        attend(projected, shares, mixed)
         ctx.save_for_backward(projected, shares, mixed)
         return mixed
 
     @staticmethod
-    def backward(ctx: Any, d_mixed: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, d_mixed: Tensor) -> tuple[Tensor, None, None]:
         projected, shares, mixed = ctx.saved_tensors
         d_projected = torch.empty_like(projected)
-        kernels.attend_backward(projected, shares, mixed, d_mixed.contiguous(), d_projected)
-        return d_projected, None
+        attend_backward(projected, shares, mixed, d_mixed.contiguous(), d_projected)
+        return d_projected, None, None
+
+
+def _in_vectors(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.unflatten(-1, (-1, LANES)) for tensor in tensors]
 
 
 class _AddAndNormalise(torch.autograd.Function):
@@ -42,7 +47,7 @@ class _AddAndNormalise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, update: Tensor, nodes: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         scale, out = nodes.new_empty(len(nodes), len(weight)), torch.empty_like(nodes)
-        kernels.add_and_normalise(update, nodes, weight, bias, scale, out)
+        add_and_normalise(*_in_vectors(update, nodes, weight, bias, scale, out))
         ctx.save_for_backward(update, scale, weight)
         return out
 
@@ -50,7 +55,7 @@ class _AddAndNormalise(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
         normal, scale, weight = ctx.saved_tensors
         d_sum, d_affine = torch.empty_like(normal), normal.new_empty(len(normal), 2, len(weight))
-        kernels.normalise_backward(normal, scale, weight, d_out.contiguous(), d_sum, d_affine)
+        normalise_backward(*_in_vectors(normal, scale, weight, d_out.contiguous(), d_sum, d_affine))
         return d_sum, d_sum, *d_affine.sum(dim=0)
 
 
@@ -61,7 +66,7 @@ def _attention(attention: Attention, nodes: Tensor) -> tuple[Tensor, Tensor]:
     value = divided_in_lanes(attention.value.weight.T, heads)
     parts = [repeated_in_lanes(query, heads), repeated_in_lanes(attention.key.weight.T, heads), value]
     projected = (nodes @ torch.cat(parts, dim=1).flatten(1)).float().unflatten(2, (-1, value.shape[2]))
-    mixed: Tensor = _Attend.apply(projected, value.shape[1])
+    mixed: Tensor = _Attend.apply(projected, groups_of(heads), value.shape[1])
     return mixed.flatten(2), divided_in_lanes(attention.out.weight, heads).flatten(1)
 
 

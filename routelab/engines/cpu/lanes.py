@@ -1,27 +1,37 @@
 """Moves attention heads into vector lanes. With under five heads, each spreads over several lanes."""
 
+import math
+
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from routelab.engines.cpu.products import TILE_WIDTH
 from routelab.engines.cpu.vectors import LANES
 
 
+def groups_of(heads: int) -> int:
+    return math.ceil(heads / LANES)
+
+
 def repeated_in_lanes(projected: Tensor, heads: int) -> Tensor:
-    """(..., head * channel) to (..., channel, lane). Each of a head's lanes holds all its channels."""
-    by_head = projected.unflatten(-1, (heads, 1, -1))
+    """(..., head * channel) to (..., group * channel, lane). A head's lanes all hold its channels."""
+    by_head = _padded(projected.unflatten(-1, (heads, 1, -1)), TILE_WIDTH)
     return _to_lanes(by_head.expand(*by_head.shape[:-2], max(1, LANES // heads), -1))
 
 
 def divided_in_lanes(projected: Tensor, heads: int) -> Tensor:
-    """(..., head * channel) to (..., channel, lane). A head's lanes share out its channels."""
-    by_head = projected.unflatten(-1, (heads, -1))
+    """(..., head * channel) to (..., group * channel, lane). A head's lanes share out its channels."""
     copies = max(1, LANES // heads)
-    if spare := -by_head.shape[-1] % copies:
-        by_head = pad(by_head, (0, spare))
+    by_head = _padded(projected.unflatten(-1, (heads, -1)), copies * TILE_WIDTH)
     return _to_lanes(by_head.unflatten(-1, (copies, -1)))
 
 
 def _to_lanes(by_copy: Tensor) -> Tensor:
-    lanes = by_copy.flatten(-3, -2).mT
-    spare = -lanes.shape[-1] % LANES
-    return (pad(lanes, (0, spare)) if spare else lanes).contiguous()
+    lanes = _padded(by_copy.flatten(-3, -2).mT, LANES).unflatten(-1, (-1, LANES))
+    return torch.flatten(lanes.transpose(-3, -2), -3, -2).contiguous()
+
+
+def _padded(tensor: Tensor, multiple: int) -> Tensor:
+    spare = -tensor.shape[-1] % multiple
+    return pad(tensor, (0, spare)) if spare else tensor

@@ -5,32 +5,32 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from routelab.engines.base import Job
-from routelab.engines.cpu.decoder_kernels import add_gradients, choose_moves, record_size
+from routelab.engines.cpu.attention_kernels import score, score_backward
 from routelab.engines.cpu.encoder import score_scale
-from routelab.engines.cpu.encoder_kernels import multiply_batches
-from routelab.engines.cpu.lanes import divided_in_lanes, repeated_in_lanes
+from routelab.engines.cpu.gradient_pass import add_gradients
+from routelab.engines.cpu.lanes import divided_in_lanes, groups_of, repeated_in_lanes
+from routelab.engines.cpu.records import offsets
+from routelab.engines.cpu.sampling_pass import choose_moves
+from routelab.engines.cpu.vectors import LANES
 from routelab.policy.decoder import Decoder, QueryIndex
-
-
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    out = left.new_empty(len(left), left.shape[1], right.shape[2], left.shape[3])
-    multiply_batches(left, right, out)
-    return out
 
 
 class _ScoreTable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, groups: int) -> Tensor:
         ctx.save_for_backward(queries, keys)
-        return _product(queries, keys.transpose(1, 2))
+        table = keys.new_empty(len(keys), groups, queries.shape[1], keys.shape[1], LANES)
+        score(queries, keys, table)
+        return table
 
     @staticmethod
-    def backward(ctx: Any, d_table: Tensor) -> tuple[Tensor, Tensor]:
-        queries, keys = ctx.saved_tensors
-        d_table = d_table.contiguous()
-        return _product(d_table, keys), _product(d_table.transpose(1, 2), queries)
+    def backward(ctx: Any, d_table: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [torch.empty_like(tensor) for tensor in ctx.saved_tensors]
+        score_backward(*ctx.saved_tensors, d_table, *gradients)
+        return *gradients, None
 
 
 class _GradientPass(torch.autograd.Function):
@@ -46,7 +46,7 @@ class _GradientPass(torch.autograd.Function):
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         records, *tables = ctx.saved_tensors
         gradients = [torch.zeros_like(table) for table in tables]
-        add_gradients(*tables, records, weights.contiguous(), *gradients)
+        add_gradients(*tables[:3], records, weights.contiguous(), *gradients)
         ctx.spare[:] = [records]
         return None, None, None, *gradients
 
@@ -55,14 +55,19 @@ def _fold(decoder: Decoder, nodes: Tensor) -> tuple[Tensor, ...]:
     settings, memory = decoder.settings, decoder.remember(nodes)
     heads, logit_scale = settings.heads, 1 / math.sqrt(settings.width)
     queries = repeated_in_lanes(memory.queries * score_scale(settings.head_width), heads)
-    table = _ScoreTable.apply(queries, repeated_in_lanes(memory.keys, heads))
+    table = _ScoreTable.apply(queries, repeated_in_lanes(memory.keys, heads), groups_of(heads))
     out = divided_in_lanes(decoder.out.weight * logit_scale, heads)
     keys = (memory.logit_keys @ out.flatten(1)).unflatten(2, out.shape[1:])
     if decoder.out.bias is None:
         bias = keys.new_zeros(keys.shape[:2])
     else:
         bias = memory.logit_keys @ (decoder.out.bias * logit_scale)
-    return table, divided_in_lanes(memory.values, heads), keys, bias
+    return (
+        table,
+        divided_in_lanes(memory.values, heads),
+        keys,
+        pad(bias, (0, -bias.shape[1] % LANES)).unflatten(1, (-1, LANES)),
+    )
 
 
 class CpuMoves:
@@ -71,12 +76,16 @@ class CpuMoves:
         self.job, self.spare = job, spare
         self.sharpness = decoder.settings.logit_clip / job.temperature
         self.tables = _fold(decoder, nodes)
-        self.arrays = [table.detach().numpy() for table in self.tables]
+        table, values, keys, bias = (table.detach() for table in self.tables)
+        keys = (
+            pad(keys.flatten(2), (0, 0, 0, -keys.shape[1] % LANES)).unflatten(1, (-1, LANES)).mT.contiguous()
+        )
+        self.arrays = [array.numpy() for array in (table, values, keys, bias)]
         self.chosen: list[Tensor] = []
-        self.records = torch.empty(0, 0, 0, 0)
+        self.records = torch.empty(0, 0, 0, 0, LANES)
         if torch.is_grad_enabled():
-            _, actions, channels, lanes = self.tables[1].shape
-            shape = (len(nodes), job.trajectories, job.max_moves, record_size(channels, lanes, actions))
+            vectors = offsets.py_func(table.shape[1], values.shape[2])[-1] + bias.shape[1]
+            shape = (len(nodes), job.trajectories, job.max_moves, vectors, LANES)
             self.records = (spare.pop() if spare else self.records).resize_(shape)
 
     def _run(

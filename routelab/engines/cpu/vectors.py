@@ -1,5 +1,6 @@
 """Eight float32 lanes as a Numba type. LLVM maps them onto whatever vectors the processor has."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+LOG2_E = math.log2(math.e)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -48,23 +50,42 @@ def _llvm_function(name: str) -> Callable[..., Any]:
 multiply_add = _llvm_function("fmuladd")
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Of array[index] for an integer or a tuple of them. The last axis must be contiguous."""
-    kind, index_kind = signature.args[:2]
-    array = context.make_array(kind)(context, builder, arguments[0])
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = FLOATS) -> Any:
+    """Of array[index]. Rows are contiguous: (vector, lane) takes one index, (row, vector, lane) two."""
+    array_kind, index_kind = signature.args[:2]
+    array = context.make_array(array_kind)(context, builder, arguments[0])
     if isinstance(index_kind, types.BaseTuple):
         pairs = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind, strict=True))
     else:
         pairs = [(arguments[1], index_kind)]
-    indices = [context.cast(builder, value, value_kind, types.intp) for value, value_kind in pairs]
-    pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
-    return builder.bitcast(pointer, FLOATS.as_pointer())
+    assert len(pairs) == max(1, array_kind.ndim - 1)
+    *rows, last = (context.cast(builder, value, value_kind, types.intp) for value, value_kind in pairs)
+    pointer = array.data
+    if array_kind.ndim > 1:
+        pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+        for row, stride in zip(rows, cgutils.unpack_tuple(builder, array.strides), strict=False):
+            pointer = builder.gep(pointer, [builder.mul(row, stride)])
+        pointer = builder.bitcast(pointer, kind.as_pointer())
+    return builder.bitcast(builder.gep(pointer, [last]), kind.as_pointer())
+
+
+@intrinsic
+def load_flags(typing: Any, array: Any, index: Any) -> Any:
+    """Eight booleans as ones and zeros."""
+    flags = ir.VectorType(ir.IntType(8), LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.uitofp(
+            builder.load(_address(context, builder, signature, arguments, flags), align=1), FLOATS
+        )
+
+    return vector(array, index), generate
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4, typ=FLOATS)
+        return builder.load(_address(context, builder, signature, arguments), align=4)
 
     return vector(array, index), generate
 
@@ -73,6 +94,17 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.void(array, index, value), generate
+
+
+@intrinsic
+def store_indices(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Into an array of 32-bit integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        integers = builder.bitcast(builder.fptosi(arguments[2], _INTEGERS), FLOATS)
+        builder.store(integers, _address(context, builder, signature, arguments), align=4)
 
     return types.void(array, index, value), generate
 
@@ -114,6 +146,18 @@ def _exp2(builder: Any, power: Any) -> Any:
     return builder.fmul(value, builder.bitcast(scale, FLOATS))
 
 
+def _is_set(builder: Any, mask: Any) -> Any:
+    return builder.fcmp_unordered("!=", mask, constant(0.0))
+
+
+def _where(builder: Any, mask: Any, inside: Any, outside: Any) -> Any:
+    return builder.select(_is_set(builder, mask), inside, outside)
+
+
+def _bits(builder: Any, mask: Any) -> Any:
+    return builder.bitcast(_is_set(builder, mask), ir.IntType(LANES))
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for distance in (4, 2, 1):
@@ -147,5 +191,7 @@ differs = _binary(  # 1 or 0
 splat = intrinsic(lambda typing, scalar: _lane_wise(lambda builder, value: value, (scalar,)))
 exp2 = intrinsic(lambda typing, power: _lane_wise(_exp2, (power,)))  # for powers up to 127
 sqrt = intrinsic(lambda typing, value: _lane_wise(_llvm_function("sqrt"), (value,)))
+where = intrinsic(lambda typing, mask, inside, outside: _lane_wise(_where, (mask, inside, outside)))
+lane_bits = intrinsic(lambda typing, mask: _lane_wise(_bits, (mask,), types.uint8))
 lane_sum = _reduction(ir.IRBuilder.fadd)
 lane_max = _reduction(_bound("<"))

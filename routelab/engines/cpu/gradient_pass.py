@@ -1,0 +1,124 @@
+"""Turns the records of the sampling pass into the gradients of its tables."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from routelab.engines.cpu.attention_kernels import mean_effect
+from routelab.engines.cpu.compiling import helper, kernel
+from routelab.engines.cpu.masks import clear, list_open, unite
+from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_and_add, padded, transposed
+from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHT, NO_CHOICE, ROW, offsets
+from routelab.engines.cpu.vectors import LANES, LOG2_E, differs, exp2, load, splat, store, where
+
+BLOCK = 2 * TILE_HEIGHT  # consecutive moves of a trajectory, which allow nearly the same nodes
+
+
+@helper
+def _unpack(record: Any, weight: Any, glimpse: Any, slopes: Any, mask: Any, d_bias: Any) -> None:
+    """From a record's glimpse onwards: the glimpse, the slopes times the move's weight, and the mask."""
+    for channel in range(len(glimpse)):
+        store(glimpse, channel, load(record, channel))
+    for vector in range(len(slopes)):
+        recorded = load(record, len(glimpse) + vector)
+        is_open = differs(recorded, BARRED)
+        slope = where(is_open, recorded * weight, 0)
+        store(slopes, vector, slope)
+        store(mask, vector, is_open)
+        store(d_bias, vector, load(d_bias, vector) + slope)
+
+
+@helper
+def _attend_again(
+    header: Any, table: Any, top: Any, scale: Any, nodes: Any, attention: Any, row: int
+) -> None:
+    scores, extra, weight = table[int(header[ROW])], table[int(header[EXTRA_ROW])], header[EXTRA_WEIGHT]
+    for node in nodes:
+        store(attention, (node, row), exp2(load(scores, node) + weight * load(extra, node) - top) * scale)
+
+
+@helper
+def _add_score_gradients(
+    header: Any, d_table: Any, mean: Any, nodes: Any, attention: Any, d_attention: Any, row: int
+) -> None:
+    d_scores, d_extra = d_table[int(header[ROW])], d_table[int(header[EXTRA_ROW])]
+    extra_scale = splat(header[EXTRA_WEIGHT] / LOG2_E)
+    for node in nodes:
+        d_score = load(attention, (node, row)) * (load(d_attention, (node, row)) - mean)
+        store(d_scores, node, load(d_scores, node) + d_score * (1 / LOG2_E))
+        store(d_extra, node, load(d_extra, node) + d_score * extra_scale)
+
+
+@kernel("f4[5] f4[4] f4[4] f4[5] f4[3] f4[5] f4[4] f4[4] f4[3]")
+def add_gradients(
+    threads: int,
+    table: Any,
+    values: Any,
+    keys: Any,  # laid out like the values
+    records: Any,
+    weights: Any,  # (instance, trajectory, move): the loss's derivative by each chosen log-probability
+    d_table: Any,
+    d_values: Any,
+    d_keys: Any,
+    d_bias: Any,
+) -> None:
+    instances, size, width, _ = values.shape
+    groups, vectors = table.shape[1], d_bias.shape[1]
+    channels = width // groups
+    tops, scales, glimpse_start, _ = offsets(groups, width)
+    for thread in prange(threads):
+        moves, counts = np.empty(weights.shape[2], np.int64), np.empty(BLOCK, np.int64)
+        listed = np.empty((BLOCK + 1, (vectors + 1) * LANES), np.uint32)
+        masks = np.empty((BLOCK + 1, vectors, LANES), np.float32)  # the last is the block's union
+        slopes = np.zeros((BLOCK, vectors, LANES), np.float32)
+        flat_slopes = slopes.reshape((BLOCK, vectors * LANES))
+        glimpse = np.empty((BLOCK, width, LANES), np.float32)
+        d_glimpse = np.zeros((BLOCK, width, LANES), np.float32)
+        attention = np.empty((size, BLOCK, LANES), np.float32)
+        d_attention = np.empty((size, BLOCK, LANES), np.float32)
+        for i in range(np.int64(thread), instances, threads):
+            for t in range(weights.shape[1]):
+                log, count = records[i, t], 0
+                for move in range(weights.shape[2]):
+                    moves[count] = move
+                    count += weights[i, t, move] != 0 and log[move, 0, ROW] != NO_CHOICE
+                for start in range(0, count, BLOCK):
+                    block = min(BLOCK, count - start)
+                    clear(masks[BLOCK])
+                    for row in range(block):
+                        move = moves[start + row]
+                        record, weight = log[move, glimpse_start:], weights[i, t, move]
+                        _unpack(record, weight, glimpse[row], slopes[row], masks[row], d_bias[i])
+                    for row in range(block):
+                        counts[row] = list_open(masks[row], listed[row])
+                        unite(masks[BLOCK], masks[row])
+                    union = listed[BLOCK, : list_open(masks[BLOCK], listed[BLOCK])]
+                    multiply(d_glimpse, flat_slopes, keys[i], padded(block), padded(width), union)
+                    multiply_and_add(d_keys[i], transposed(flat_slopes), glimpse, union, padded(width), block)
+
+                    for group in range(groups):
+                        first = group * channels
+                        for node in union:
+                            for row in range(BLOCK):
+                                store(attention, (node, row), splat(0))
+                        for row in range(block):
+                            record, nodes = log[moves[start + row]], listed[row, : counts[row]]
+                            top, scale = load(record, tops + group), load(record, scales + group)
+                            _attend_again(record[0], table[i, group], top, scale, nodes, attention, row)
+                        d_part, d_sums = d_glimpse[:, first:], d_values[i, :, first:]
+                        multiply_and_add(d_sums, attention, d_part, union, padded(channels), block)
+                        multiply(
+                            d_attention,
+                            values[i, :, first:],
+                            transposed(d_part),
+                            union,
+                            padded(block),
+                            channels,
+                        )
+                        for row in range(block):
+                            header, nodes = log[moves[start + row], 0], listed[row, : counts[row]]
+                            mean = mean_effect(glimpse[row, first:], d_glimpse[row, first:], channels)
+                            _add_score_gradients(
+                                header, d_table[i, group], mean, nodes, attention, d_attention, row
+                            )

@@ -1,0 +1,101 @@
+"""The cpu engine gives what the plain one defines, and every rollout ends in a feasible tour."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import kstest
+
+from routelab.config.run import ModelSettings, ProblemSettings, TrainSettings
+from routelab.engines.catalogue import make_engine
+from routelab.engines.draws import Draws
+from routelab.engines.rollout import path_lengths, roll_out, unit_distances
+from routelab.instances.generators import generate
+from routelab.policy.policy import Policy
+from routelab.problems.base import Batch
+from routelab.problems.checker import checked_costs
+from routelab.training.loss import log_likelihood
+
+CPU = torch.device("cpu")
+
+problems = st.one_of(
+    st.builds(ProblemSettings, size=st.integers(1, 18), capacity=st.sampled_from([9, 20, 127, 128, 10**9])),
+    st.builds(ProblemSettings, name=st.just("tsp"), size=st.integers(2, 18)),
+)
+models = st.builds(
+    ModelSettings,
+    query=st.sampled_from(["q_last", "q1+q_last", "q2+q_last", "q1+q2+q_last"]),
+    regret=st.booleans(),
+    width=st.sampled_from([12, 16]),
+    heads=st.sampled_from([1, 3, 4, 8, 11, 16]),
+    head_width=st.sampled_from([1, 4, 7]),
+    layers=st.integers(0, 2),
+    feed_forward=st.sampled_from([5, 32]),
+    norm=st.sampled_from(["instance", "batch"]),
+    attention_bias=st.booleans(),
+    logit_keys=st.sampled_from(["embedding", "projection"]),
+    first_move=st.sampled_from(["forced", "chosen"]),
+)
+
+
+def sample(engine, policy, batch, trajectories, seed):
+    draws = Draws(seed, "test", range(len(batch.demand)), range(trajectories), CPU)
+    forced = policy.settings.first_move == "forced"
+    runner = make_engine(engine, CPU)
+    return roll_out(runner, policy, batch, range(trajectories), forced=forced, draws=draws, may_regret=True)
+
+
+@pytest.mark.parametrize("engine", ["plain", "cpu"])
+@given(problems, models, st.integers(1, 3), st.integers(1, 14), st.integers(0, 999))
+def test_every_rollout_ends_and_is_feasible(engine, problem, model, count, trajectories, seed):
+    instances, policy = generate(problem, seed, "test", 0, count), Policy(problem.name, model, seed)
+    batch = Batch.of(instances)
+    rollout = sample(engine, policy, batch, trajectories, seed)
+    assert rollout.actions.shape[2] <= policy.rules.max_moves(instances.nodes)
+    lengths = path_lengths(unit_distances(batch), rollout.paths)
+    for instance, trajectory in np.ndindex(count, trajectories):
+        tour = rollout.paths[instance, trajectory].unique_consecutive().numpy()
+        (cost,) = checked_costs(instances[instance : instance + 1], tour[None])
+        assert cost == pytest.approx(lengths[instance, trajectory].item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@given(
+    problems.filter(lambda p: p.size > 3), models, st.integers(1, 3), st.integers(1, 14), st.integers(0, 999)
+)
+def test_engines_agree_on_tours_likelihoods_and_gradients(threads, problem, model, count, trajectories, seed):
+    batch, results = Batch.of(generate(problem, seed, "test", 0, count)), []
+    weights = torch.randn(count, trajectories, generator=torch.Generator().manual_seed(seed))
+    torch.set_num_threads(threads)
+    for engine in ("plain", "cpu"):
+        policy = Policy(problem.name, model, seed)
+        rollout = sample(engine, policy, batch, trajectories, seed)
+        likelihood = log_likelihood(rollout, batch.demand.shape[1], TrainSettings(regret_weight=0.5))
+        parameters = list(policy.parameters())
+        gradients = torch.autograd.grad((weights * likelihood).sum(), parameters, materialize_grads=True)
+        results.append((rollout.actions, likelihood, torch.cat([g.flatten() for g in gradients])))
+    torch.set_num_threads(1)
+    plain, cpu = results
+    assert torch.equal(plain[0], cpu[0])
+    torch.testing.assert_close(cpu[1], plain[1], atol=1e-3, rtol=1e-4)
+    assert (cpu[2] - plain[2]).norm() <= 2e-4 * plain[2].norm()
+
+
+@pytest.mark.parametrize("engine", ["plain", "cpu"])
+def test_a_diverged_policy_still_ends_its_tours_and_shows_nan(engine):
+    policy = Policy("cvrp", ModelSettings(width=8, layers=1, regret=True))
+    policy.decoder.key.weight.data.fill_(np.nan)
+    rollout = sample(engine, policy, Batch.of(generate(ProblemSettings(size=9), 0, "test", 0, 2)), 3, 0)
+    assert rollout.log_probabilities.sum(dim=2).isnan().all()
+
+
+def test_draws_are_uniform_unrelated_and_independent_of_the_batch():
+    draws = Draws(3, "test", range(40), range(30), CPU)
+    values = torch.stack([draws(move) for move in range(40)]).numpy()
+    assert values.min() > 0 and values.max() < 1
+    assert kstest(values.ravel(), "uniform").pvalue > 0.01
+    for axis in range(3):
+        assert abs(np.corrcoef(values.ravel(), np.roll(values, 1, axis).ravel())[0, 1]) < 0.02
+    part = Draws(3, "test", range(7, 9), range(20, 25), CPU)
+    assert np.array_equal(part(33), values[33, 7:9, 20:25])
