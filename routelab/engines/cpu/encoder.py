@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from routelab.engines.cpu.attention_kernels import attend, attend_backward
+from routelab.engines.cpu.dense import dense
 from routelab.engines.cpu.lanes import divided_in_lanes, groups_of, repeated_in_lanes
 from routelab.engines.cpu.norm_kernels import add_and_normalise, normalise_backward
 from routelab.engines.cpu.vectors import LANES, LOG2_E
@@ -65,19 +65,21 @@ def _attention(attention: Attention, nodes: Tensor) -> tuple[Tensor, Tensor]:
     query = attention.query.weight.T * score_scale(attention.query.out_features // heads)
     value = divided_in_lanes(attention.value.weight.T, heads)
     parts = [repeated_in_lanes(query, heads), repeated_in_lanes(attention.key.weight.T, heads), value]
-    projected = (nodes @ torch.cat(parts, dim=1).flatten(1)).float().unflatten(2, (-1, value.shape[2]))
-    mixed: Tensor = _Attend.apply(projected, groups_of(heads), value.shape[1])
-    return mixed.flatten(2), divided_in_lanes(attention.out.weight, heads).flatten(1)
+    projected = dense(nodes.flatten(0, 1), torch.cat(parts, dim=1).flatten(1).T).float()
+    mixed: Tensor = _Attend.apply(
+        projected.view(*nodes.shape[:2], -1, LANES), groups_of(heads), value.shape[1]
+    )
+    return mixed.flatten(2).flatten(0, 1), divided_in_lanes(attention.out.weight, heads).flatten(1)
 
 
-def _residual(norm: nn.Module, nodes: Tensor, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """norm(nodes + linear(inputs))."""
+def _residual(norm: nn.Module, nodes: Tensor, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """norm(nodes + linear(rows))."""
     normalised: Tensor
     if isinstance(norm, InstanceNorm) and nodes.shape[2] % LANES == 0:
-        # The norm takes the bias away again.
-        normalised = _AddAndNormalise.apply(linear(inputs, weight).float(), nodes, norm.weight, norm.bias)
+        update = dense(rows, weight).float().view_as(nodes)  # the norm would take a bias away again
+        normalised = _AddAndNormalise.apply(update, nodes, norm.weight, norm.bias)
     else:
-        normalised = norm(nodes + linear(inputs, weight, bias))
+        normalised = norm(dense(rows, weight, bias).float().add_(nodes.flatten(0, 1)).view_as(nodes))
     return normalised
 
 
@@ -85,5 +87,5 @@ def encode_layer(layer: EncoderLayer, nodes: Tensor) -> Tensor:
     nodes = _residual(
         layer.attention_norm, nodes, *_attention(layer.attention, nodes), layer.attention.out.bias
     )
-    hidden = layer.expand(nodes.flatten(0, 1)).relu_().unflatten(0, nodes.shape[:2])
+    hidden = dense(nodes.flatten(0, 1), layer.expand.weight, layer.expand.bias).relu_()
     return _residual(layer.feed_forward_norm, nodes, hidden, layer.contract.weight, layer.contract.bias)

@@ -1,5 +1,8 @@
 """The engine itself."""
 
+import ctypes
+import sys
+
 import torch
 from torch import Tensor
 
@@ -11,7 +14,16 @@ from routelab.policy.decoder import Decoder
 from routelab.policy.encoder import EncoderLayer
 
 PIECE_NODES = 1400  # per thread: enough for efficient matrix products, few enough to stay in cache
+PIECE_TRAJECTORIES = 512
 PIECE_BYTES = 2**29
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and every step would then fault them in again."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mapped_blocks = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX
+        set_option(trim_threshold, 2**31 - 1)
+        set_option(mapped_blocks, 0)
 
 
 class CpuEngine(Engine):
@@ -19,6 +31,7 @@ class CpuEngine(Engine):
 
     def __init__(self, precision: str = "float32") -> None:
         super().__init__(precision)
+        _keep_freed_memory()
         self._spare_records: list[Tensor] = []
 
     def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
@@ -35,4 +48,6 @@ class CpuEngine(Engine):
                 nodes + model.heads * model.head_width
             )
         threads = torch.get_num_threads()
-        return max(threads, min(threads * PIECE_NODES // nodes, PIECE_BYTES // (4 * floats)))
+        # With few trajectories, more instances must share the fixed cost of each move.
+        wanted = max(PIECE_NODES // nodes, min(PIECE_TRAJECTORIES // trajectories, 4 * PIECE_NODES // nodes))
+        return max(threads, min(threads * wanted, PIECE_BYTES // (4 * floats)))
