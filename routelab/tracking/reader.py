@@ -5,6 +5,7 @@ import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import dirname
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -64,11 +65,12 @@ class TrackedStudy:
     def examples(self, test_key: str) -> dict[str, list[list[float]]]:
         return dict(json.loads(self.file(STUDY_KEY, f"examples/{test_key}.json") or b"{}"))
 
-    def attach_report(self, folder: Path, fingerprint: str) -> None:
+    def attach_report(self, folder: Path, files: list[str], fingerprint: str) -> None:
         run = self.runs[STUDY_KEY]
         if run.data.tags.get(REPORT_TAG) != fingerprint:
             with explained(self.store.uri):
-                self.store.artifacts(run).log_artifacts(str(folder), "report")
+                for name in files:
+                    self.store.artifacts(run).log_artifact(str(folder / name), dirname(f"report/{name}"))
                 self.store.client.set_tag(run.info.run_id, REPORT_TAG, fingerprint, synchronous=True)
 
 

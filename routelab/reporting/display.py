@@ -1,0 +1,166 @@
+"""The tables that people read, as text cells. Every output format shows these same cells."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+from routelab.reporting.results import Results
+
+Row = dict[str, Any]
+NOTHING = "n/a"
+UNITS = {"gap": "gap points", "cost": "in cost"}
+
+
+class TextTable(BaseModel):
+    title: str
+    columns: list[str]
+    align: str  # l or r for each column
+    rows: list[list[str]]
+    notes: list[str] = []
+    best: int | None = None  # the row to set in bold
+
+
+def decimals(values: Iterable[float | None], least: int = 2) -> int:
+    """Places after the point that show two digits of the largest value."""
+    largest = max((abs(value) for value in values if value), default=1.0)
+    return min(6, max(least, 1 - math.floor(math.log10(largest))))
+
+
+def number(value: float | None, form: str) -> str:
+    return NOTHING if value is None else format(value, form)
+
+
+def seconds(value: float | None) -> str:
+    return number(value, ",.0f" if value and value >= 10 else ".1f")
+
+
+def with_interval(
+    value: float | None, low: float | None, high: float | None, places: int | None = None
+) -> str:
+    form = f"+.{places or decimals([value, low, high])}f"
+    return number(value, form) + ("" if low is None else f" [{low:{form}}, {high:{form}}]")
+
+
+def p_text(value: float | None) -> str:
+    return "<0.001" if value is not None and value < 0.001 else number(value, ".3f")
+
+
+def verdict_text(row: Row) -> str:
+    return str(row["verdict"] or "one seed")
+
+
+def result_table(results: Results, test: str) -> TextTable:
+    manifest, arms = results.manifest, results.rows("arms", test)
+    compared = {row["arm"]: row for row in results.rows("comparisons", test)}
+    measure = arms[0]["measure"]
+    places = decimals(
+        row[column] for row in compared.values() for column in ("difference", "ci_low", "ci_high")
+    )
+    rows = []
+    for arm in arms:
+        spread = "" if arm["deviation"] is None else f" ± {arm['deviation']:.{places}f}"
+        result = number(arm[measure], f".{places}f") + spread
+        cells = [arm["arm"], f"{arm['seeds']}/{len(manifest.seeds)}", seconds(arm["train_seconds"])]
+        cells += (
+            [number(arm["cost"], ".4f" if (arm["cost"] or 0) < 100 else ".1f")] if measure == "gap" else []
+        )
+        if row := compared.get(arm["arm"]):
+            difference = with_interval(row["difference"], row["ci_low"], row["ci_high"], places)
+            rows.append([*cells, result, difference, p_text(row["p_adjusted"]), verdict_text(row)])
+        else:
+            rows.append([*cells, result, "", "", "control"])
+    measures = ["Cost", "Gap (%)"] if measure == "gap" else ["Cost"]
+    notes = [
+        f"Mean ± standard deviation over seeds; lower is better. The difference is the arm's {measure} minus"
+        " the control's, paired by seed, with its 95% t interval. p is Holm-corrected over the arms."
+        + ("" if manifest.margin is None else f" Equivalent means within ±{manifest.margin:g}."),
+        *_missing_notes(arms),
+    ]
+    winners = [n for n, arm in enumerate(arms) if compared.get(arm["arm"], {}).get("verdict") == "better"]
+    return TextTable(
+        title=test,
+        columns=["Arm", "Seeds", "Train (s)", *measures, "Difference [95%]", "p", "Verdict"],
+        align="l" + "r" * (len(measures) + 4) + "l",
+        rows=rows,
+        notes=notes,
+        best=min(winners, key=lambda n: arms[n][measure], default=None),  # bold only what the evidence backs
+    )
+
+
+def shares_table(results: Results, test: str) -> TextTable:
+    return TextTable(
+        title="Instances won, tied and lost against the control",
+        columns=["Arm", "Won", "Tied", "Lost"],
+        align="lrrr",
+        rows=[
+            [row["arm"], *(number(row[share], ".1%") for share in ("won", "tied", "lost"))]
+            for row in results.rows("comparisons", test)
+        ],
+        notes=_missing_notes(results.rows("arms", test)),
+    )
+
+
+def effects_table(results: Results, test: str) -> TextTable:
+    return TextTable(
+        title="Effects of the factors",
+        columns=["Effect", "Levels", "Seeds", "Estimate [95%]", "p", "Verdict"],
+        align="llrrrl",
+        rows=[
+            [
+                *(row["effect"], row["levels"], f"{row['seeds']}/{len(results.manifest.seeds)}"),
+                *(with_interval(row["estimate"], row["ci_low"], row["ci_high"]), p_text(row["p_adjusted"])),
+                verdict_text(row),
+            ]
+            for row in results.rows("effects", test)
+        ],
+        notes=[
+            "A main effect is averaged over the other factors. An interaction (A x B) is the effect of both"
+            " changes together minus the sum of each alone. Negative is an improvement.",
+            *_missing_notes(results.rows("arms", test)),
+        ],
+    )
+
+
+def training_table(results: Results) -> TextTable:
+    arms = results.rows("training")
+    rows = []
+    for arm in arms:
+        level = with_interval(*(arm[f"equal_time_{part}"] for part in ("difference", "ci_low", "ci_high")))
+        level += f" at {seconds(arm['equal_seconds'])} s" if arm["equal_seconds"] else ""
+        rows.append(
+            [
+                arm["arm"],
+                *(
+                    number(arm[name], ",.0f")
+                    for name in ("instances_seen", "trajectories_seen", "parameters")
+                ),
+                seconds(arm["train_seconds"]),
+                number(arm["late_improvement"], ".2f"),
+                "control" if arm["arm"] == results.manifest.control else level,
+            ]
+        )
+    return TextTable(
+        title="What each arm spent",
+        columns=[
+            "Arm",
+            "Instances",
+            "Trajectories",
+            "Parameters",
+            "Train (s)",
+            "Late fall (%)",
+            "At equal time [95%]",
+        ],
+        align="lrrrrrr",
+        rows=rows,
+        notes=[
+            "Means over finished seeds. Late fall: the drop in validation cost over the last quarter of"
+            " training. At equal time: validation cost minus the control's when the quicker one finished.",
+            *_missing_notes(arms),
+        ],
+    )
+
+
+def _missing_notes(arms: list[Row]) -> list[str]:
+    return [f"Missing from {arm['arm']}: {arm['missing']}" for arm in arms if arm["missing"]]

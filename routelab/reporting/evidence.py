@@ -1,0 +1,96 @@
+"""What MLflow holds for each arm and seed of the plan, and the reason for whatever it lacks."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from routelab.errors import InputError
+from routelab.study.records import ArmRecord, RunRecord, ScoringRecord
+from routelab.tracking.reader import TrackedStudy
+
+VALIDATION = "validation/cost"
+SCORE_COLUMNS = ["instance", "cost", "reference", "gap"]
+_POINT_AXES = ("step", "instances_seen", "trajectories_seen", "seconds", "progress")
+DOWNLOADS = 8  # at once, from a server
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    arm: ArmRecord
+    seed: int
+    key: str | None
+    record: RunRecord | None
+    points: pa.Table  # one row per metric point
+    validation: dict[str, NDArray[np.float64]]  # "value" and each of _POINT_AXES: (validation point,)
+    scores: dict[str, pa.Table]  # by test key; a test without results is absent
+
+    @property
+    def status(self) -> str:
+        return self.record.status if self.record else "missing"
+
+    @property
+    def reason(self) -> str | None:
+        if self.record:
+            return self.record.reason
+        return "not started" if self.key else "the arm's search has not chosen its settings"
+
+    def missing(self, test: ScoringRecord | None = None) -> str | None:
+        """Why the run has no finished training, or no result on `test`. None if it has."""
+        if self.status != "finished":
+            return f"seed {self.seed} {self.status}" + (f": {self.reason}" if self.reason else "")
+        return f"seed {self.seed} not scored yet" if test and test.key not in self.scores else None
+
+
+def missing_seeds(runs: Iterable[PlannedRun], test: ScoringRecord | None, *, name_arms: bool) -> str | None:
+    reasons = [
+        f"{run.arm.name} {reason}" if name_arms else reason for run in runs if (reason := run.missing(test))
+    ]
+    return "; ".join(reasons) or None
+
+
+def gather(study: TrackedStudy) -> dict[str, list[PlannedRun]]:
+    """Each arm's runs, in the order of the plan's seeds."""
+    manifest = study.manifest
+    planned = [(arm, seed) for arm in manifest.arms for seed in manifest.seeds]
+    with ThreadPoolExecutor(1 if study.store.is_database else DOWNLOADS) as pool:
+        runs = list(pool.map(partial(_fetch, study), planned))
+    for test in manifest.tests:
+        _check_same_instances([run for run in runs if test.key in run.scores], test)
+    by_arm: dict[str, list[PlannedRun]] = {arm.name: [] for arm in manifest.arms}
+    for run in runs:
+        by_arm[run.arm.name].append(run)
+    return by_arm
+
+
+def _fetch(study: TrackedStudy, planned: tuple[ArmRecord, int]) -> PlannedRun:
+    arm, seed = planned
+    key = arm.run_keys.get(seed)
+    record = study.record(key) if key else None
+    journal = study.journal(key) if key and record else []
+    counts = [len(entry.metrics) for entry in journal]
+    names = [name for entry in journal for name in entry.metrics]
+    numbers = {axis: np.repeat([getattr(entry, axis) for entry in journal], counts) for axis in _POINT_AXES}
+    numbers["value"] = np.array([value for entry in journal for value in entry.metrics.values()])
+    validated = [position for position, name in enumerate(names) if name == VALIDATION]
+    scores = {}
+    if key and record and record.status == "finished":
+        for test in study.manifest.tests:
+            if (table := study.scores(key, test.key, SCORE_COLUMNS)) is not None:
+                scores[test.key] = table
+    points = pa.table({"metric": pa.array(names, pa.string()), **numbers})
+    validation = {name: column[validated].astype(np.float64) for name, column in numbers.items()}
+    return PlannedRun(arm, seed, key, record, points, validation, scores)
+
+
+def _check_same_instances(runs: list[PlannedRun], test: ScoringRecord) -> None:
+    for run in runs[1:]:
+        if not run.scores[test.key]["instance"].equals(runs[0].scores[test.key]["instance"]):
+            raise InputError(
+                f"test {test.name!r}: runs {runs[0].key} and {run.key} were scored on different instances;"
+                f" delete their scores/{test.key}.parquet and launch again"
+            )

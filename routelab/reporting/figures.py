@@ -1,0 +1,168 @@
+"""The report's figures. Arms differ in marker and dash as well as in colour."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import EngFormatter
+
+from routelab.instances.drawing import draw_tour
+from routelab.reporting.display import Row, verdict_text
+from routelab.reporting.evidence import PlannedRun
+from routelab.reporting.formats import one_line
+
+# Okabe and Ito's palette for colour-blind readers, without its pale yellow.
+COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+MARKERS = "osD^vPX"
+DASHES = ("-", "--", "-.", ":")
+WIDTH = 7.5  # inches
+AXIS_LABELS = {"gap": "gap (%)", "cost": "cost"}
+_VERDICT_STYLES = {
+    "better": (COLOURS[1], "<"),
+    "worse": (COLOURS[2], ">"),
+    "equivalent": (COLOURS[3], "s"),
+    "detected": (COLOURS[0], "D"),
+}
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "PingFang SC", "Microsoft YaHei")
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    installed = font_manager.get_font_names()
+    style: Any = {
+        "font.family": ["DejaVu Sans", *(font for font in _CJK_FONTS if font in installed), "sans-serif"],
+        "font.size": 9,
+        "axes.titlesize": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.prop_cycle": cycler(color=COLOURS[1:]),
+        "text.parse_math": False,  # a $ in a name is a dollar sign
+        "text.usetex": False,
+        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+        "svg.fonttype": "none",  # the browser has fonts for every script
+    }
+    with mpl.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def save_figure(figure: Figure, stem: Path) -> bytes:
+    """Write STEM.png and STEM.pdf, and return the figure as SVG."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(f"{stem}.png", dpi=200)
+    figure.set_layout_engine(None)  # laying out is half of the work, and is done
+    figure.savefig(f"{stem}.pdf")
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg")
+    return svg.getvalue()
+
+
+def label(name: str, width: int = 44) -> str:
+    return textwrap.fill(one_line(name), width, max_lines=3, placeholder="…")
+
+
+def forest(comparisons: list[Row], effects: list[Row], margin: float | None) -> Figure:
+    groups = [("Arm minus control", [(row["arm"], row["difference"], row) for row in comparisons])]
+    if effects:
+        named = [(f"{row['effect']}: {row['levels']}", row["estimate"], row) for row in effects]
+        groups.append(("Effects of the factors", named))
+    sizes = [len(rows) for _, rows in groups]
+    figure = Figure((WIDTH, 0.5 + 0.4 * len(groups) + 0.34 * sum(sizes)), layout="constrained")
+    panels = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=sizes)[:, 0]
+    for axes, (title, rows) in zip(panels, groups, strict=True):
+        axes.axvline(0, color="black", linewidth=0.8)
+        if margin:
+            axes.axvspan(-margin, margin, color="0.92", zorder=0)
+        for height, (_, value, row) in enumerate(rows):
+            colour, marker = _VERDICT_STYLES.get(row["verdict"], ("0.45", "o"))
+            if row["ci_low"] is not None:
+                axes.plot([row["ci_low"], row["ci_high"]], [height, height], color=colour, linewidth=1.8)
+            if value is not None:
+                axes.plot(value, height, color=colour, marker=marker, markersize=7)
+            axes.text(1.01, height, verdict_text(row), transform=axes.get_yaxis_transform(), va="center")
+        _name_rows(axes, [name for name, _, _ in rows])
+        axes.set_title(title, loc="left", fontsize=10)
+    panels[-1].set_xlabel(f"difference in {AXIS_LABELS[comparisons[0]['measure']]}; left is better")
+    return figure
+
+
+def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
+    """Every seed's result, joined across arms: parallel lines mean that pairing removes the noise."""
+    measure = scores[0]["measure"]
+    values = {(row["seed"], row["arm"]): row[measure] for row in scores}
+    figure = Figure((WIDTH, 1.0 + 0.34 * len(arms)), layout="constrained")
+    axes = figure.subplots()
+    seeds = list(dict.fromkeys(row["seed"] for row in scores))
+    for number, seed in enumerate(seeds):
+        results = np.array([values[seed, arm] for arm in arms], dtype=float)
+        axes.plot(results, range(len(arms)), color="0.8", linewidth=0.7, zorder=1)
+        (points,) = axes.plot(results, range(len(arms)), **_style(number), label=f"seed {seed}")
+        points.set_linestyle("")
+    if len(seeds) <= len(COLOURS):
+        figure.legend(loc="outside upper right", ncols=len(seeds), frameon=False)
+    _name_rows(axes, arms)
+    axes.set_xlabel(f"mean {AXIS_LABELS[measure]}")
+    return figure
+
+
+def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
+    """Mean validation cost, in a band from the best seed to the worst, as far as every seed has come."""
+    figure = Figure((WIDTH, 3.1 + 0.2 * (len(arms) // 2)), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    handles, trained = {}, []
+    for number, (name, runs) in enumerate(arms.items()):
+        usable = [run for run in runs if len(run.validation["value"]) and run.status != "failed"]
+        curves = [run.validation for run in [run for run in usable if run.status == "finished"] or usable]
+        if not curves:
+            continue
+        for axes, axis in zip(panels, ("instances_seen", "seconds"), strict=True):
+            grid = min((curve[axis] for curve in curves), key=lambda positions: positions[-1])
+            costs = np.array([np.interp(grid, curve[axis], curve["value"]) for curve in curves])
+            style = _style(number)
+            (line,) = axes.plot(grid, costs.mean(0), **style, markersize=3.5, markevery=1 + len(grid) // 12)
+            axes.fill_between(grid, costs.min(0), costs.max(0), color=style["color"], alpha=0.14, linewidth=0)
+        trained += list(costs[:, 1:].flat if len(grid) > 1 else costs.flat)
+        handles[name + ("" if len(curves) == len(runs) else f" ({len(curves)} of {len(runs)} seeds)")] = line
+    # An untrained policy is so bad that showing its cost would flatten the rest.
+    if trained and (reach := max(trained) - min(trained)):
+        panels[0].set_ylim(min(trained) - 0.05 * reach, max(trained) + 0.15 * reach)
+    panels[0].set(xlabel="training instances", ylabel="validation cost")
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels[1].set(xlabel="training seconds")
+    names = [label(name, 56) for name in handles]
+    figure.legend(handles.values(), names, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def example_tours(coordinates: list[list[float]], tours: dict[str, tuple[float, list[int]]]) -> Figure:
+    """One instance, with each arm's cost and tour."""
+    figure = Figure((WIDTH, min(3.6, 0.6 + WIDTH / len(tours))), layout="constrained")
+    for axes, (arm, (cost, tour)) in zip(
+        figure.subplots(1, len(tours), squeeze=False)[0], tours.items(), strict=True
+    ):
+        draw_tour(axes, coordinates, tour)
+        axes.set(title=label(arm, 96 // max(2, len(tours))), xlabel=f"cost {cost:.6g}")
+        axes.spines[:].set_visible(False)
+    return figure
+
+
+def _style(number: int) -> dict[str, Any]:
+    colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
+    return {"color": colour, "marker": marker, "linestyle": DASHES[number % len(DASHES)], "linewidth": 1.3}
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [label(name) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)

@@ -1,0 +1,172 @@
+"""The results in plain sentences, and what limits them."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from routelab.reporting.analysis import changed_settings
+from routelab.reporting.display import UNITS, Row, decimals, seconds
+from routelab.reporting.results import Results
+from routelab.reporting.training import same_validation
+from routelab.stats.intervals import MAX_SEEDS
+
+MAX_SENTENCES = 8  # of one kind; the tables hold the rest
+UNEQUAL_TIME = 1.1  # the ratio of training times from which equal time gets a sentence
+_ORDER = ("better", "worse", "equivalent", "inconclusive", None, "incomplete")
+
+
+def headline(results: Results, test: str) -> str:
+    """The answer on one test, in one sentence."""
+    rows, seeds = results.rows("comparisons", test), len(results.manifest.seeds)
+    if not rows:
+        return "The study has one arm, so there is nothing to compare."
+    verdicts = Counter(row["verdict"] for row in rows)
+    if verdicts["incomplete"] == len(rows):
+        return "No verdict: every comparison lacks some of its runs."
+    if seeds < 2:
+        return "No verdict: one seed cannot tell a real difference from chance."
+    if verdicts["inconclusive"] == len(rows):
+        return f"With {seeds} seeds, no arm can be told apart from the control."
+    phrases = {
+        "better": "better than the control",
+        "worse": "worse than the control",
+        "equivalent": "equivalent to the control",
+        "inconclusive": f"too close to call with {seeds} seeds",
+        "incomplete": "incomplete",
+    }
+    parts = []
+    for verdict, phrase in phrases.items():
+        if names := [row["arm"] for row in rows if row["verdict"] == verdict]:
+            parts.append(
+                f"“{names[0]}” is {phrase}" if len(names) == 1 else f"{len(names)} arms are {phrase}"
+            )
+    return "; ".join(parts) + "."
+
+
+def findings(results: Results, test: str) -> list[str]:
+    rows = sorted(
+        results.rows("comparisons", test),
+        key=lambda row: (_ORDER.index(row["verdict"]), row["difference"] or 0),
+    )
+    sentences = _limited([_comparison(row, results.manifest.margin) for row in rows], "comparisons")
+    if len(results.manifest.factors) > 1:
+        detected = [row for row in results.rows("effects", test) if row["verdict"] == "detected"]
+        sentences += _limited([_effect(row) for row in detected], "effects")
+    return sentences
+
+
+def caveats(results: Results) -> list[str]:
+    manifest, training = results.manifest, results.rows("training")
+    notes = []
+    if improving := [row for row in training if row["still_improving"]]:
+        who = "every arm" if len(improving) == len(training) else _names([row["arm"] for row in improving])
+        fall = max(row["late_improvement"] for row in improving)
+        notes.append(
+            f"Still improving at the end: {who} (validation cost fell by up to {fall:.1f}% in the last"
+            " quarter). So this study ranks learning speed rather than final quality."
+        )
+    control = next(arm for arm in manifest.arms if arm.name == manifest.control)
+    (control_seconds,) = (row["train_seconds"] for row in training if row["arm"] == control.name)
+    notes += _limited(
+        [
+            _equal_time(row, row["train_seconds"] / control_seconds)
+            for row in training
+            if row["equal_seconds"] and control_seconds
+            if not 1 / UNEQUAL_TIME < row["train_seconds"] / control_seconds < UNEQUAL_TIME
+        ],
+        "training",
+    )
+    changes = {arm.name: list(changed_settings(arm, control)) for arm in manifest.arms}
+    notes += _limited(
+        [
+            f"“{name}” differs from the control in {len(settings)} settings ({', '.join(settings)}), so its"
+            " difference cannot be put down to one of them."
+            for name, settings in changes.items()
+            if len(settings) > 1
+        ],
+        "comparisons",
+    )
+    if funded := [
+        name for name, settings in changes.items() if any(s.startswith("budget.") for s in settings)
+    ]:
+        notes.append(f"The budget differs from the control's for {_names(funded)}.")
+    if apart := [arm.name for arm in manifest.arms if not same_validation(arm, control)]:
+        notes.append(
+            f"Validation uses other instances or another decoding than the control's for {_names(apart)}:"
+            " the learning curves are not comparable, and there is no comparison at equal time."
+        )
+    origins = [json.loads(row["provenance"]) for row in results.rows("runs") if row["status"] == "finished"]
+    if len(devices := sorted({origin["device"] for origin in origins if "device" in origin})) > 1:
+        notes.append(
+            f"Runs trained on different devices ({_names(devices)}), so their seconds do not compare."
+        )
+    return notes
+
+
+def partial_notice(results: Results) -> str | None:
+    """Says how much of the plan is lacking. None when nothing is."""
+    runs = results.rows("runs")
+    counts = Counter(run["status"] for run in runs if run["missing"])
+    unscored = {(row["arm"], row["seed"]) for row in results.rows("scores") if row["missing"]}
+    counts["not scored yet"] = len(unscored) - counts.total()
+    if lacking := +counts:
+        kinds = ", ".join(f"{count} {status}" for status, count in lacking.items())
+        return f"Partial report: {lacking.total()} of {len(runs)} runs lack results ({kinds})."
+    return None
+
+
+def _comparison(row: Row, margin: float | None) -> str:
+    name, verdict = f"“{row['arm']}”", row["verdict"]
+    if verdict == "incomplete":
+        return f"{name} has no verdict. {row['missing']}"[:400].rstrip(".") + "."
+    size = _size(row["difference"], row["ci_low"], row["ci_high"], UNITS[row["measure"]])
+    if verdict is None:
+        return f"{name} scored {size} with the one seed."
+    if verdict == "equivalent":
+        return f"{name} is equivalent, within the margin of {margin:g}: {size}."
+    if verdict != "inconclusive":
+        return (
+            f"{name} is {verdict}: {size}. It wins {row['won']:.0%} of instances and loses {row['lost']:.0%}."
+        )
+    if row["tied"] == 1:
+        return f"{name} has the control's cost on every instance and seed."
+    corrected = (
+        " That is within chance once all arms are counted." if row["ci_low"] * row["ci_high"] > 0 else ""
+    )
+    needed = (
+        f"About {row['seeds_needed']:,} seeds" if row["seeds_needed"] else f"Not even {MAX_SEEDS:,} seeds"
+    )
+    return f"{name} is inconclusive: {size}.{corrected} {needed} would settle a difference of this size."
+
+
+def _effect(row: Row) -> str:
+    size = _size(row["estimate"], row["ci_low"], row["ci_high"], UNITS[row["measure"]])
+    if row["kind"] == "main":
+        return f"Averaged over the other factors, {row['effect']} ({row['levels']}) scores {size}."
+    return f"{row['effect']} interact ({row['levels']}): against the sum of each alone, both score {size}."
+
+
+def _equal_time(row: Row, ratio: float) -> str:
+    size = _size(row["equal_time_difference"], row["equal_time_ci_low"], row["equal_time_ci_high"], "")
+    return (
+        f"“{row['arm']}” trained for {ratio:.2g} times as long as the control. At equal time"
+        f" ({seconds(row['equal_seconds'])} s) its validation cost is {size}."
+    )
+
+
+def _size(value: float, low: float | None, high: float | None, unit: str) -> str:
+    places = decimals([value, low, high])
+    interval = "" if low is None else f" (95% interval {low:+.{places}f} to {high:+.{places}f})"
+    return " ".join(f"{abs(value):.{places}f} {unit} {'lower' if value < 0 else 'higher'}{interval}".split())
+
+
+def _names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MAX_SENTENCES} more" if len(names) > MAX_SENTENCES else ""
+    return ", ".join(f"“{name}”" for name in names[:MAX_SENTENCES]) + more
+
+
+def _limited(sentences: list[str], table: str) -> list[str]:
+    rest = len(sentences) - MAX_SENTENCES
+    return sentences[:MAX_SENTENCES] + (
+        [f"{rest} more like these are in {table}.parquet."] if rest > 0 else []
+    )

@@ -1,0 +1,203 @@
+"""The HTML page: one file with its figures inside. To add to it, add a Section in `_sections`."""
+
+import base64
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from routelab import __version__
+from routelab.reporting import figures
+from routelab.reporting.analysis import changed_settings
+from routelab.reporting.display import Row, TextTable, effects_table, shares_table, training_table
+from routelab.reporting.evidence import PlannedRun
+from routelab.reporting.results import Results
+from routelab.reporting.summary import Summary
+from routelab.study.records import ScoringRecord
+from routelab.tracking.reader import TrackedStudy
+
+# Beyond these a figure is unreadable. It then shows the control and the best arms.
+MAX_ROWS = 24
+MAX_CURVES = len(figures.COLOURS)
+MAX_TOURS = 4
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its files in figures/
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: list[TextTable] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+
+
+def write_page(
+    folder: Path, study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: Results, summary: Summary
+) -> None:
+    """Write index.html, and each figure as PDF and PNG."""
+
+    def embed(picture: Picture) -> str:
+        svg = figures.save_figure(picture.figure, folder / "figures" / picture.name)
+        return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("routelab.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    with figures.figure_style():
+        page = templates.get_template("page.html").render(
+            summary=summary,
+            manifest=results.manifest,
+            sections=_sections(study, runs, results),
+            embed=embed,
+            version=__version__,
+        )
+    (folder / "index.html").write_text(page, encoding="utf-8")
+
+
+def _sections(study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: Results) -> list[Section]:
+    tests = [
+        _test_section(study, runs, results, test, suffix=f"-{number}" if number > 1 else "")
+        for number, test in enumerate(results.manifest.tests, start=1)
+    ]
+    return [
+        *tests[:1],
+        _training_section(runs, results),
+        *tests[1:],
+        _provenance_section(study, runs, results),
+    ]
+
+
+def _test_section(
+    study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: Results, test: ScoringRecord, suffix: str
+) -> Section:
+    section, arms = Section(f"Test: {test.name}"), results.rows("arms", test.name)
+    if not any(arm["seeds"] for arm in arms):
+        return section
+    shown, note = _leading(results, arms, arms[0]["measure"], MAX_ROWS)
+    comparisons = [row for row in results.rows("comparisons", test.name) if row["arm"] in shown]
+    # With one factor the effects repeat the comparisons.
+    effects = results.rows("effects", test.name) if len(results.manifest.factors) > 1 else []
+    if comparisons:
+        caption = f"Differences with their 95% intervals. A grey band is the study's margin.{note}"
+        caption += f" Only the first {MAX_ROWS} effects are drawn." if len(effects) > MAX_ROWS else ""
+        forest = figures.forest(comparisons, effects[:MAX_ROWS], results.manifest.margin)
+        section.pictures.append(Picture(f"effects{suffix}", caption, forest))
+        section.tables.extend([effects_table(results, test.name)] if effects else [])
+        section.tables.append(shares_table(results, test.name))
+    points = figures.seed_points(results.rows("scores", test.name), shown)
+    caption = f"Each seed's result. A line joins runs that saw the same training data.{note}"
+    section.pictures.append(Picture(f"seeds{suffix}", caption, points))
+    drawn, note = _leading(results, arms, arms[0]["measure"], MAX_TOURS)
+    if example := _example(study, [runs[arm] for arm in drawn], test):
+        section.pictures.append(Picture(f"tours{suffix}", example[0] + note, example[1]))
+    return section
+
+
+def _example(
+    study: TrackedStudy, arms: list[list[PlannedRun]], test: ScoringRecord
+) -> tuple[str, Figure] | None:
+    """The test's first instance, by the first seed that most arms have: never a flattering pick."""
+    same_seed = max(
+        ([run for run in seed if test.key in run.scores] for seed in zip(*arms, strict=True)), key=len
+    )
+    examples = study.examples(test.key)
+    if not same_seed or not examples:
+        return None
+    instance, coordinates = next(iter(examples.items()))
+    tours = {}
+    for run in same_seed:
+        scores = study.scores(str(run.key), test.key, ["instance", "cost", "tour"])
+        if scores is not None and (row := scores["instance"].index(instance).as_py()) >= 0:
+            tours[run.arm.name] = (scores["cost"][row].as_py(), scores["tour"][row].as_py())
+    caption = f"Tours of instance {instance}, the test's first, with seed {same_seed[0].seed}."
+    return (caption, figures.example_tours(coordinates, tours)) if tours else None
+
+
+def _training_section(runs: dict[str, list[PlannedRun]], results: Results) -> Section:
+    section = Section("Training", [training_table(results)])
+    shown, note = _leading(results, results.rows("training"), "validation_cost", MAX_CURVES)
+    if any(len(run.validation["value"]) and run.status != "failed" for arm in shown for run in runs[arm]):
+        caption = "Mean validation cost, in a band from the best seed to the worst."
+        note += " The untrained start may be off the scale."
+        curves = figures.learning_curves({arm: runs[arm] for arm in shown})
+        section.pictures.append(Picture("curves", caption + note, curves))
+    return section
+
+
+def _leading(results: Results, arms: list[Row], column: str, limit: int) -> tuple[list[str], str]:
+    """The control and the arms lowest in `column`, in the plan's order, and a note if any is left out."""
+    control = results.manifest.control
+    ranked = sorted(arms, key=lambda arm: (arm["arm"] != control, arm[column] is None, arm[column] or 0))
+    kept = {arm["arm"] for arm in ranked[:limit]}
+    note = f" Shown: the control and the best {limit - 1} of {len(arms) - 1} other arms."
+    return [arm["arm"] for arm in arms if arm["arm"] in kept], note if len(arms) > limit else ""
+
+
+def _provenance_section(study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: Results) -> Section:
+    manifest = results.manifest
+    control = runs[manifest.control][0].arm
+    every_run = [run for row in runs.values() for run in row]
+    origins: dict[str, Counter[str]] = defaultdict(Counter)
+    for run in every_run:
+        for name, value in (run.record.provenance if run.record else {}).items():
+            origins[name][value] += 1
+
+    def changes(arm: str) -> str:
+        changed = changed_settings(runs[arm][0].arm, control).items()
+        return "; ".join(f"{name}: {_shown(old)} → {_shown(new)}" for name, (old, new) in changed)
+
+    def described(test: ScoringRecord) -> list[str]:
+        key = next((str(run.key) for run in every_run if test.key in run.scores), "")
+        scores = study.scores(key, test.key, ["reference_source", "dataset_hash"])
+        if scores is None:
+            return [test.name, test.data, test.decoding, "", "", ""]
+        source, digest = (
+            ", ".join(filter(None, column.unique().to_pylist()[:4])) for column in scores.columns
+        )
+        return [test.name, test.data, test.decoding, f"{len(scores):,}", source, digest[:16]]
+
+    def listing(title: str, columns: str, rows: list[list[str]]) -> TextTable:
+        return TextTable(title=title, columns=columns.split(), align="l" * len(columns.split()), rows=rows)
+
+    counted = [
+        [
+            name,
+            "; ".join(
+                value + (f" ({runs} runs)" if len(values) > 1 else "") for value, runs in values.items()
+            ),
+        ]
+        for name, values in origins.items()
+    ]
+    return Section(
+        "Provenance",
+        [
+            listing(
+                "What each arm changes",
+                "Arm Changes",
+                [[arm, changes(arm)] for arm in runs if arm != control.name],
+            ),
+            listing(
+                "Tests", "Test Data Decoding Instances References Hash", list(map(described, manifest.tests))
+            ),
+            listing("Software and hardware", "Item Value", [["seeds", _shown(manifest.seeds)], *counted]),
+            listing(
+                "The control's settings",
+                "Setting Value",
+                [[name, _shown(value)] for name, value in control.settings.items()],
+            ),
+        ],
+    )
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

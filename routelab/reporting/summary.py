@@ -1,0 +1,43 @@
+"""What a report says, kept beside it as report.json so that it can be shown again without the work."""
+
+from pydantic import BaseModel
+
+from routelab.reporting.display import TextTable, result_table
+from routelab.reporting.findings import caveats, findings, headline, partial_notice
+from routelab.reporting.results import Results
+from routelab.study.records import FORMAT_VERSION
+
+
+class Answer(BaseModel):
+    """The result on one test."""
+
+    headline: str
+    findings: list[str]
+    table: TextTable
+
+
+class Summary(BaseModel):
+    format_version: int = FORMAT_VERSION
+    study: str
+    partial: str | None  # how much of the plan is lacking, if any is
+    answers: list[Answer]
+    caveats: list[str]
+    fingerprint: str  # of what the report was made from
+    files: list[str] = []  # that belong to the report; others in its folder are the user's
+
+
+def summarise(results: Results, fingerprint: str) -> Summary:
+    return Summary(
+        study=results.manifest.name,
+        partial=partial_notice(results),
+        answers=[
+            Answer(
+                headline=headline(results, test.name),
+                findings=findings(results, test.name),
+                table=result_table(results, test.name),
+            )
+            for test in results.manifest.tests
+        ],
+        caveats=caveats(results),
+        fingerprint=fingerprint,
+    )
