@@ -106,7 +106,7 @@ def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
     for number, seed in enumerate(seeds):
         results = np.array([values[seed, arm] for arm in arms], dtype=float)
         axes.plot(results, range(len(arms)), color="0.8", linewidth=0.7, zorder=1)
-        (points,) = axes.plot(results, range(len(arms)), **_style(number), label=f"seed {seed}")
+        (points,) = axes.plot(results, range(len(arms)), **arm_style(number), label=f"seed {seed}")
         points.set_linestyle("")
     if len(seeds) <= len(COLOURS):
         figure.legend(loc="outside upper right", ncols=len(seeds), frameon=False)
@@ -128,7 +128,7 @@ def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
         for axes, axis in zip(panels, ("instances_seen", "seconds"), strict=True):
             grid = min((curve[axis] for curve in curves), key=lambda positions: positions[-1])
             costs = np.array([np.interp(grid, curve[axis], curve["value"]) for curve in curves])
-            style = _style(number)
+            style = arm_style(number)
             (line,) = axes.plot(grid, costs.mean(0), **style, markersize=3.5, markevery=1 + len(grid) // 12)
             axes.fill_between(grid, costs.min(0), costs.max(0), color=style["color"], alpha=0.14, linewidth=0)
         trained += list(costs[:, 1:].flat if len(grid) > 1 else costs.flat)
@@ -156,7 +156,7 @@ def example_tours(coordinates: list[list[float]], tours: dict[str, tuple[float, 
     return figure
 
 
-def _style(number: int) -> dict[str, Any]:
+def arm_style(number: int) -> dict[str, Any]:
     colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
     return {"color": colour, "marker": marker, "linestyle": DASHES[number % len(DASHES)], "linewidth": 1.3}
 

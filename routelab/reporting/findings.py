@@ -40,6 +40,9 @@ def headline(results: Results, test: str) -> str:
             parts.append(
                 f"“{names[0]}” is {phrase}" if len(names) == 1 else f"{len(names)} arms are {phrase}"
             )
+    if verdicts["better"] > 1:
+        best = min((row for row in rows if row["verdict"] == "better"), key=lambda row: row["difference"])
+        parts[0] += f", led by “{best['arm']}”"
     return "; ".join(parts) + "."
 
 
@@ -118,7 +121,7 @@ def partial_notice(results: Results) -> str | None:
 def _comparison(row: Row, margin: float | None) -> str:
     name, verdict = f"“{row['arm']}”", row["verdict"]
     if verdict == "incomplete":
-        return f"{name} has no verdict. {row['missing']}"[:400].rstrip(".") + "."
+        return f"{name} has no verdict, for lack of runs: {row['missing']}"[:400].rstrip(".") + "."
     size = _size(row["difference"], row["ci_low"], row["ci_high"], UNITS[row["measure"]])
     if verdict is None:
         return f"{name} scored {size} with the one seed."

@@ -65,8 +65,8 @@ def to_latex(tables: Sequence[TextTable]) -> str:
         caption = " ".join(note.rstrip(".") + "." for note in [table.title, *table.notes])
         lines += [
             r"\begin{table}[tb]",
-            r"  \centering\small",
-            rf"  \caption{{{text(caption)}}}",
+            r"  \centering\small\setlength{\tabcolsep}{4pt}",
+            rf"  \caption{{{text(caption)}}}\smallskip",
             r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"  \begin{{tabular}}{{{table.align}}}",
             r"    \toprule",

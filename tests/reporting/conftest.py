@@ -1,0 +1,1 @@
+from tests.mlflow_fixtures import empty_store, with_store  # noqa: F401

@@ -1,0 +1,103 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from scipy import stats
+
+from routelab.errors import InputError
+from routelab.reporting.findings import caveats, findings, headline, partial_notice
+from routelab.reporting.results import load_results
+from tests.synthetic_study import TEST, plan, write_run, write_study
+
+GAPS = np.array([[5.0, 6.0, 7.0], [5.1, 5.8, 7.2], [4.0, 5.05, 5.98], [4.6, 5.3, 6.75]])
+PAIR = {"model.regret": ["off", "on"]}
+
+
+def test_a_grid_agrees_with_scipy_and_ignores_runs_outside_the_plan(with_store):
+    manifest = plan()
+    folder = write_study(with_store, manifest, lambda arm, seed: GAPS[arm, seed])
+    write_run(folder, manifest.arms[0], 0, gap=99, key="superseded")
+    write_run(folder, manifest.arms[1], 0, gap=-99, key="trial", role="tuning")
+    results = load_results(with_store)
+
+    assert (len(results.runs), len(results.instances), len(results.curves)) == (12, 120, 12 * 9 * 6)
+    assert results.arms["gap"].tolist() == pytest.approx(GAPS.mean(1))
+    assert results.arms["model.regret"].tolist() == ["off", "off", "on", "on"]
+    for row, gaps in zip(results.comparisons.itertuples(), GAPS[1:], strict=True):
+        test = stats.ttest_rel(gaps, GAPS[0])
+        assert (row.ci_low, row.ci_high, row.p_value) == pytest.approx(
+            (*test.confidence_interval(), test.pvalue)
+        )
+    assert results.comparisons["verdict"].tolist() == ["inconclusive", "better", "inconclusive"]
+    assert results.comparisons["seeds_needed"].notna().tolist() == [True, False, True]
+    costs = results.instances.pivot_table("cost", ["seed", "instance"], "arm")
+    assert results.comparisons["won"][1] == (costs[manifest.arms[2].name] < costs[manifest.control]).mean()
+    interaction = results.effects.set_index("effect").loc["model.regret x model.query"]
+    assert interaction["estimate"] == pytest.approx((GAPS[3] - GAPS[2] - GAPS[1] + GAPS[0]).mean())
+    assert interaction["verdict"] == "detected"
+    assert headline(results, TEST.name).startswith("“regret=on, query=q_last” is better than the control")
+    assert "2 settings (model.query, model.regret)" in " ".join(caveats(results))
+    assert partial_notice(results) is None
+
+
+def test_a_failed_or_missing_seed_shows_in_every_table(with_store):
+    manifest = plan(PAIR, seeds=4)
+    folder = write_study(with_store, manifest, lambda arm, seed: None if arm and seed > 1 else 5.0 - arm)
+    write_run(folder, manifest.arms[1], 2, status="failed", reason="diverged")
+    results = load_results(with_store)
+    for name in results.tables:
+        shown = " ".join(getattr(results, name)["missing"].dropna())
+        assert "seed 2 failed: diverged" in shown, name
+        assert "seed 3 missing: not started" in shown, name
+    assert results.comparisons[["seeds", "verdict"]].values.tolist() == [[2, "incomplete"]]
+    assert partial_notice(results) == "Partial report: 2 of 8 runs lack results (1 failed, 1 missing)."
+
+
+def test_one_seed_gives_no_interval_and_no_verdict(with_store):
+    write_study(with_store, plan(PAIR, seeds=1), lambda arm, _: 5.0 - arm)
+    results = load_results(with_store)
+    assert results.comparisons[["ci_low", "p_adjusted", "verdict"]].isna().all(axis=None)
+    assert findings(results, TEST.name) == ["“regret=on” scored 1.00 gap points lower with the one seed."]
+
+
+def test_an_arm_twice_as_slow_is_read_at_half_of_its_curve(with_store):
+    manifest = plan(PAIR, seeds=2)
+    folder = write_study(with_store, manifest, lambda arm, _: None if arm else 5.0)
+    for seed in manifest.seeds:
+        write_run(folder, manifest.arms[1], seed, pace=2.0)
+    results = load_results(with_store)
+    slow = results.training.iloc[1]
+    assert (slow["train_seconds"], slow["equal_seconds"]) == (16, 8)
+    assert slow["equal_time_difference"] == pytest.approx(2 * 0.5**3)
+    assert slow["late_improvement"] == pytest.approx(100 * 2 * 0.25**3 / (6.3 + 2 * 0.25**3))
+    notes = " ".join(caveats(results))
+    assert "Still improving at the end: every arm" in notes
+    assert "2 times as long" in notes
+
+
+def test_arms_validated_differently_are_not_compared_at_equal_time(with_store):
+    write_study(with_store, plan({"problem.size": ["10", "20"]}, seeds=2))
+    results = load_results(with_store)
+    assert results.training["equal_seconds"].isna().all()
+    assert "not comparable" in " ".join(caveats(results))
+
+
+def test_a_factor_named_like_a_column_gets_its_own(with_store):
+    write_study(with_store, plan({"engine": ["plain", "auto"]}, seeds=1))
+    runs = load_results(with_store).runs
+    assert runs[["factor.engine", "engine"]].values.tolist() == [["plain", "cpu"], ["auto", "cpu"]]
+
+
+def test_costs_are_compared_when_an_instance_has_no_reference(with_store):
+    folder = write_study(with_store, plan(PAIR, seeds=2), lambda arm, _: 5.0 + 10 * arm)
+    for path in folder.runs.glob("*/scores/*.parquet"):
+        table = pq.read_table(path)
+        pq.write_table(table.set_column(3, "gap", [[None, *table["gap"].to_pylist()[1:]]]), path)
+    (row,) = load_results(with_store).rows("comparisons")
+    assert (row["measure"], row["difference"]) == ("cost", pytest.approx(0.6, abs=0.02))
+
+
+def test_scores_of_different_instances_are_refused(with_store):
+    manifest = plan(PAIR, seeds=1)
+    write_run(write_study(with_store, manifest), manifest.arms[1], 0, instances=5)
+    with pytest.raises(InputError, match="different instances"):
+        load_results(with_store)
