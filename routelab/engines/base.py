@@ -1,14 +1,18 @@
 """What an engine provides: the encoder's pass, and the choice and likelihood of moves."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from routelab.config.run import ModelSettings
+from routelab.engines.draws import KeyedDraws
 from routelab.policy.decoder import Decoder, QueryIndex
 from routelab.policy.encoder import Encoder, EncoderLayer
+from routelab.policy.policy import Policy
+from routelab.problems.base import Batch
 
 
 class Job(NamedTuple):
@@ -35,6 +39,7 @@ class Moves(Protocol):
 
 class Engine(ABC):
     name: str
+    recording = False  # while true, no tensor may be read on the host
 
     def __init__(self, precision: str = "float32") -> None:
         self.precision = precision
@@ -53,6 +58,27 @@ class Engine(ABC):
 
     @abstractmethod
     def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves: ...
+
+    def play(
+        self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
+    ) -> Tensor:
+        """The (instance, trajectory, move) actions that finish every tour, after `made` moves."""
+        rules, nodes = policy.rules, batch.demand.shape[1]
+        taken: list[Tensor] = []
+        # No tour ends sooner, and asking costs a GPU a synchronisation.
+        while (move := made + len(taken)) < nodes or not rules.finished(state).all():
+            index = policy.decoder.query_index(rules.context(batch, state), nodes)
+            taken.append(moves.choose(index, rules.allowed(batch, state), draws(move) if draws else None))
+            state = rules.step(batch, state, taken[-1])
+        return torch.stack(taken, dim=2)
+
+    def repeat(self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor) -> Tensor:
+        """work(*inputs), which an engine may record and replay. The result lasts until the next call.
+
+        For one variant and one set of shapes, `work` must always run the same operations, keep its state
+        in tensors that it updates in place, and read no tensor on the host.
+        """
+        return work(*inputs)
 
     @abstractmethod
     def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:

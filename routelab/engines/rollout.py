@@ -1,12 +1,12 @@
 """Plays a problem's rules against a policy, move by move, on any engine."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from routelab.engines.base import Engine, Job, Moves
+from routelab.engines.draws import KeyedDraws
 from routelab.errors import RunError
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -32,7 +32,7 @@ def begin(
     """Encode the batch and make any forced first move. Returns the decoder, the state and the actions."""
     embeddings = engine.encode(policy.encoder, policy.problem.node_features(batch))
     # Training finds this out from its loss.
-    if not torch.is_grad_enabled() and not embeddings.sum().isfinite():
+    if not torch.is_grad_enabled() and not engine.recording and not embeddings.sum().isfinite():
         raise RunError("the policy has diverged: its node embeddings are not finite")
     moves = engine.moves(policy.decoder, embeddings, job)
     state = policy.rules.start(batch, len(trajectories))
@@ -49,22 +49,19 @@ def roll_out(
     trajectories: range,
     *,
     forced: bool,
-    draws: Callable[[int], Tensor] | None = None,
+    draws: KeyedDraws | None = None,
     may_regret: bool = False,
     temperature: float = 1.0,
 ) -> Rollout:
     """Sample with `draws`, or decode greedily without."""
     rules, nodes = policy.rules, batch.demand.shape[1]
     choices = nodes + (may_regret and policy.settings.regret)
-    job = Job(len(trajectories), rules.max_moves(nodes), choices, temperature)
+    max_moves = (rules if may_regret else policy.problem).max_moves(nodes)
+    job = Job(len(trajectories), max_moves, choices, temperature)
     moves, state, taken = begin(engine, policy, batch, trajectories, job, forced)
-    # No tour ends sooner, and asking costs a GPU a synchronisation.
-    while len(taken) < nodes or not rules.finished(state).all():
-        index = policy.decoder.query_index(rules.context(batch, state), nodes)
-        taken.append(moves.choose(index, rules.allowed(batch, state), draws(len(taken)) if draws else None))
-        state = rules.step(batch, state, taken[-1])
-
-    actions = torch.stack(taken, dim=2)
+    actions = engine.play(policy, batch, moves, state, len(taken), draws)
+    if forced:
+        actions = torch.cat([taken[0][..., None], actions], dim=2)
     log_probabilities = None
     if torch.is_grad_enabled():
         log_probabilities = torch.nn.functional.pad(moves.chosen_log_probabilities(), (int(forced), 0))

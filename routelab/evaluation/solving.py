@@ -13,8 +13,9 @@ from routelab.config.decoding import Decoding
 from routelab.engines.base import Engine
 from routelab.engines.catalogue import make_engine
 from routelab.engines.draws import Draws
+from routelab.engines.memory import is_out_of_memory
 from routelab.engines.rollout import path_lengths, roll_out
-from routelab.errors import InputError
+from routelab.errors import InputError, RunError
 from routelab.evaluation.beam import beam_search
 from routelab.instances.distances import distances
 from routelab.instances.types import Instances
@@ -39,8 +40,12 @@ def solve(
     engine: str = "auto",
     seed: int = 0,
     batch_size: int | None = None,
+    first_number: int = 0,
 ) -> Solutions:
-    """The best tour that the decoding finds for each instance. It leaves the policy in evaluation mode."""
+    """The best tour that the decoding finds for each instance. It leaves the policy in evaluation mode.
+
+    Samples depend on the seed and on an instance's number, counted from `first_number`.
+    """
     if instances.problem != policy.problem_name:
         raise InputError(f"the policy solves the {policy.problem_name}, not the {instances.problem}")
     policy.eval()
@@ -50,19 +55,44 @@ def solve(
     batch_size = batch_size or runner.piece_size(policy.settings, instances.nodes, at_once, policy.device)
 
     paths = np.zeros((len(instances), policy.problem.max_moves(instances.nodes) + 1), np.int64)
-    for start in range(0, len(instances), batch_size):
-        rows = slice(start, start + batch_size)
-        part = instances[rows]
-        batch, matrix = Batch.of(part, policy.device), _distance_matrix(part).to(policy.device)
-        shortest = np.full(len(part), math.inf)
-        for found in _candidates(runner, policy, batch, decoding, seed, range(start, start + len(part))):
-            lengths, winners = path_lengths(matrix, found).min(dim=1)
-            best = found[torch.arange(len(part)), winners].cpu().numpy()
-            best = np.pad(best, ((0, 0), (0, paths.shape[1] - best.shape[1])), mode="edge")
-            better = lengths.cpu().numpy() < shortest
-            paths[rows][better], shortest[better] = best[better], lengths.cpu().numpy()[better]
+    start = 0
+    while start < len(instances):
+        part = instances[start : start + batch_size]
+        numbers = range(first_number + start, first_number + start + len(part))
+        try:
+            _keep_shortest(runner, policy, part, decoding, seed, numbers, paths[start : start + len(part)])
+            start += len(part)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if len(part) == 1:
+                raise RunError(
+                    f"out of memory: {decoding.decode} does not fit for one instance of {part.nodes} nodes;"
+                    " decode with greedy, or with fewer samples or beams"
+                ) from error
+            batch_size = math.ceil(len(part) / 2)
     tours = _without_standstills(paths)
     return Solutions(tours, checked_costs(instances, tours))
+
+
+def _keep_shortest(
+    engine: Engine,
+    policy: Policy,
+    part: Instances,
+    decoding: Decoding,
+    seed: int,
+    numbers: range,
+    paths: NDArray[np.int64],
+) -> None:
+    """Writes each instance's shortest candidate into `paths`."""
+    batch, matrix = Batch.of(part, policy.device), _distance_matrix(part, policy.device)
+    shortest = np.full(len(part), math.inf)
+    for found in _candidates(engine, policy, batch, decoding, seed, numbers):
+        lengths, winners = path_lengths(matrix, found).min(dim=1)
+        best = found[torch.arange(len(part)), winners].cpu().numpy()
+        best = np.pad(best, ((0, 0), (0, paths.shape[1] - best.shape[1])), mode="edge")
+        better = lengths.cpu().numpy() < shortest
+        paths[better], shortest[better] = best[better], lengths.cpu().numpy()[better]
 
 
 def _candidates(
@@ -101,11 +131,14 @@ def _reflected(coordinates: Tensor, symmetry: int) -> Tensor:
     return torch.stack((y, x) if symmetry & 4 else (x, y), dim=2)
 
 
-def _distance_matrix(instances: Instances) -> Tensor:
+def _distance_matrix(instances: Instances, device: torch.device) -> Tensor:
     """By the instances' own rule, which may rank tours differently from the policy's view."""
     points = instances.coordinates
+    if instances.distance == "exact":  # on the host, this would keep a GPU waiting
+        x, y = torch.tensor(points, device=device).unbind(2)
+        return ((x[:, :, None] - x[:, None, :]).square() + (y[:, :, None] - y[:, None, :]).square()).sqrt()
     matrix = distances(points[:, :, None], points[:, None, :], instances.distance)
-    return torch.from_numpy(matrix * (1 - np.eye(instances.nodes)))
+    return torch.from_numpy(matrix * (1 - np.eye(instances.nodes))).to(device)
 
 
 def _without_standstills(paths: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,5 +1,7 @@
 """Embeds the nodes and refines them with layers of self-attention."""
 
+from typing import Protocol
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
@@ -12,7 +14,7 @@ NORM_EPSILON = 1e-5
 
 def split_heads(projected: Tensor, heads: int) -> Tensor:
     """(instance, row, head * channel) to (instance, head, row, channel)."""
-    return projected.unflatten(2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(projected, 2, (heads, -1)).transpose(1, 2)
 
 
 class Attention(nn.Module):
@@ -46,11 +48,35 @@ class InstanceNorm(nn.Module):
         return torch.addcmul(self.bias, centred, scale * self.weight)
 
 
+class SharedBatch(Protocol):
+    """A batch of which each of several workers holds a part."""
+
+    batch_size: int
+
+    def mean(self, own_mean: Tensor) -> Tensor: ...
+
+
 class BatchNorm(nn.BatchNorm1d):
     """Normalises each channel over all nodes of the batch."""
 
+    shared: SharedBatch | None = None
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    momentum: float
+
     def forward(self, nodes: Tensor) -> Tensor:
-        return super().forward(nodes.flatten(0, 1)).view_as(nodes)
+        if self.shared is None or not self.training:
+            return super().forward(nodes.flatten(0, 1)).view_as(nodes)
+        # torch's SyncBatchNorm runs on GPUs only.
+        mean = self.shared.mean(nodes.mean(dim=(0, 1)))
+        centred = nodes - mean
+        variance = self.shared.mean(centred.square().mean(dim=(0, 1)))
+        count = self.shared.batch_size * nodes.shape[1]
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(variance.detach() * (count / (count - 1)), self.momentum)
+        self.num_batches_tracked += 1
+        return torch.addcmul(self.bias, centred, torch.rsqrt(variance + self.eps) * self.weight)
 
 
 class EncoderLayer(nn.Module):

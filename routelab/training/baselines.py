@@ -12,12 +12,13 @@ from routelab.config.decoding import Decoding
 from routelab.config.run import RunSettings
 from routelab.engines.base import Engine
 from routelab.engines.rollout import path_lengths, roll_out, unit_distances
-from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate
 from routelab.policy.encoder import Encoder
 from routelab.policy.initialisation import initialise
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
+from routelab.training.shared_solving import solved_costs
+from routelab.training.team import Team
 
 CRITIC_HIDDEN = 128
 
@@ -30,9 +31,9 @@ class Estimate(NamedTuple):
 class Baseline(nn.Module):
     """By itself the baseline `none`."""
 
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int) -> None:
+    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
         super().__init__()
-        self.settings, self.engine, self.seed = settings, engine, seed
+        self.settings, self.engine, self.seed, self.team = settings, engine, seed, team
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -57,8 +58,8 @@ class Pomo(Baseline):
 class Exponential(Baseline):
     average: Tensor
 
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int) -> None:
-        super().__init__(settings, policy, engine, seed)
+    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
+        super().__init__(settings, policy, engine, seed, team)
         self.register_buffer("average", torch.tensor(math.nan))
 
     @property
@@ -66,15 +67,15 @@ class Exponential(Baseline):
         return True
 
     def estimate(self, batch: Batch, costs: Tensor) -> Estimate:
-        mean = costs.mean()
+        mean = self.team.mean(costs.mean())
         past = torch.where(self.average.isnan(), mean, self.average)
-        self.average = mean.lerp(past, self.settings.train.exponential_beta)
+        self.average.copy_(mean.lerp(past, self.settings.train.exponential_beta))
         return Estimate(self.average)
 
 
 class Critic(Baseline):
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int) -> None:
-        super().__init__(settings, policy, engine, seed)
+    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
+        super().__init__(settings, policy, engine, seed, team)
         self.problem = policy.problem
         self.encoder = Encoder(policy.problem, settings.model)
         self.head = nn.Sequential(
@@ -90,8 +91,8 @@ class Critic(Baseline):
 class GreedyRollout(Exponential):
     """The greedy cost of the best policy so far (Kool et al.), after an exponential first epoch."""
 
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int) -> None:
-        super().__init__(settings, policy, engine, seed)
+    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
+        super().__init__(settings, policy, engine, seed, team)
         self.frozen = copy.deepcopy(policy).requires_grad_(False).eval()
         self.epoch = self.replacements = 0
         self._frozen_costs: Tensor | None = None  # on the current challenge set
@@ -139,7 +140,7 @@ class GreedyRollout(Exponential):
         count = self.settings.train.rollout_instances
         instances = generate(self.settings.problem, self.seed, "challenge", self.replacements * count, count)
         return torch.from_numpy(
-            solve(policy, instances, Decoding(decode="greedy"), engine=self.engine.name).costs
+            solved_costs(self.team, policy, instances, Decoding(decode="greedy"), self.engine.name)
         )
 
     def metrics(self) -> dict[str, float]:

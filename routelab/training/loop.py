@@ -11,11 +11,11 @@ from pathlib import Path
 import torch
 
 from routelab.config.run import RunSettings
+from routelab.engines.memory import is_out_of_memory
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import save_policy
-from routelab.evaluation.solving import solve
-from routelab.instances.generators import generate
 from routelab.training.checkpoints import Checkpoints
+from routelab.training.team import joined_team
 from routelab.training.trainer import Trainer
 
 REPORTS = 100  # evenly spread over the budget
@@ -54,11 +54,24 @@ def train(
     should_stop: Callable[[], bool] = lambda: False,
     checkpoint_seconds: float = 60,
 ) -> Outcome:
-    """Write folder/policy.pt, or a checkpoint that the same call resumes if `should_stop` comes first."""
-    with _memory_errors_explained(), _matmul_precision(settings.train.precision, device):
-        trainer, checkpoints = Trainer(settings, seed, torch.device(device)), Checkpoints(folder)
-        reporter = _Reporter(trainer, observe)
-        if state := checkpoints.load():
+    """Write folder/policy.pt, or a checkpoint that the same call resumes if `should_stop` comes first.
+
+    If torch.distributed is initialised (gloo, or NCCL for GPUs), its workers train the run together:
+
+    - Each calls this with the same settings and seed, and its own device. Each reads `model.checkpoint`.
+    - `train.batch_size` is the whole batch. The number of workers changes nothing but rounding, and may
+      differ when a run resumes.
+    - Only rank 0 calls `observe` and touches `folder`. All stop when any one's `should_stop` is true,
+      and all return the same counts and seconds.
+    - If one raises, `observe` included, it keeps its exception and the others raise too: the same
+      InputError or RunError, else team.WorkerError. The process group can then be used again.
+    - A killed worker can tell nobody, so whoever started the workers must end the others.
+    - Beside NCCL a gloo group is opened, so GLOO_SOCKET_IFNAME applies as well as NCCL_SOCKET_IFNAME.
+    """
+    with joined_team() as team, explained_memory_errors(), matmul_precision(settings.train.precision, device):
+        trainer, checkpoints = Trainer(settings, seed, torch.device(device), team), Checkpoints(folder)
+        reporter = _Reporter(trainer, observe if team.leads else lambda progress: None)
+        if state := team.gather(checkpoints.load() if team.leads else None)[0]:
             trainer.load_state_dict(state["trainer"])
             reporter.sums.update(state["sums"])
         else:
@@ -66,16 +79,17 @@ def train(
 
         saved_at = time.monotonic()
         while trainer.progress < 1:
-            stop = should_stop()
-            if stop or time.monotonic() - saved_at >= checkpoint_seconds:
+            stop = team.largest(should_stop())
+            if team.leads and (stop or time.monotonic() - saved_at >= checkpoint_seconds):
                 checkpoints.save({"trainer": trainer.state_dict(), "sums": dict(reporter.sums)})
                 saved_at = time.monotonic()
             if stop:
                 return _outcome(trainer)
             reporter.step()
 
-    save_policy(trainer.policy, folder / "policy.pt")
-    checkpoints.remove()
+        if team.leads:
+            save_policy(trainer.policy, folder / "policy.pt")
+            checkpoints.remove()
     return _outcome(trainer)
 
 
@@ -108,10 +122,7 @@ class _Reporter:
             metrics["train/instances_per_second"] = sums["instances"] / sums["seconds"]
         sums.clear()
         if validation_index is not None:
-            validation = settings.validation
-            instances = generate(settings.problem, validation.seed, "validation", 0, validation.instances)
-            costs = solve(trainer.policy, instances, validation, engine=trainer.engine.name).costs
-            metrics["validation/cost"] = float(costs.mean())
+            metrics["validation/cost"] = trainer.validation_cost()
         seen = trainer.instances_seen
         self.observe(
             Progress(
@@ -146,21 +157,21 @@ def _outcome(trainer: Trainer) -> Outcome:
 
 
 @contextmanager
-def _memory_errors_explained() -> Iterator[None]:
+def explained_memory_errors() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(
-            error
-        ):
+        if not is_out_of_memory(error):
             raise
         raise RunError(
-            "out of memory: lower train.batch_size, train.trajectories, problem.size or the model's size"
+            "out of memory, and the batch cannot be split further (batch norm and the exponential baseline"
+            " need it whole): lower train.batch_size, train.trajectories, problem.size or the model's size,"
+            " or give the run more of a GPU"
         ) from error
 
 
 @contextmanager
-def _matmul_precision(precision: str, device: str) -> Iterator[None]:
+def matmul_precision(precision: str, device: str) -> Iterator[None]:
     """The setting is the process's, and the process may go on to other runs."""
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high" if precision == "tf32" and device != "cpu" else "highest")

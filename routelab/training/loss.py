@@ -1,5 +1,7 @@
 """REINFORCE with a baseline."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -17,10 +19,16 @@ def log_likelihood(rollout: Rollout, nodes: int, settings: TrainSettings) -> Ten
     return (weights * rollout.log_probabilities).sum(dim=2)
 
 
-def reinforce_loss(advantages: Tensor, likelihood: Tensor, settings: TrainSettings) -> Tensor:
+def reinforce_loss(
+    advantages: Tensor,
+    likelihood: Tensor,
+    settings: TrainSettings,
+    batch_mean: Callable[[Tensor], Tensor] = lambda own_mean: own_mean,
+) -> Tensor:
     """Advantages are (instance, trajectory) costs minus their baseline."""
     if settings.normalise_advantages:
-        axis = 1 if advantages.shape[1] > 1 else 0
+        squares = advantages.square()
+        mean = squares.mean(dim=1, keepdim=True) if advantages.shape[1] > 1 else batch_mean(squares.mean())
         # Tours of equal length differ by rounding, which must not be blown up.
-        advantages = advantages / advantages.square().mean(dim=axis, keepdim=True).sqrt().clamp(min=1e-3)
+        advantages = advantages / mean.sqrt().clamp(min=1e-3)
     return (advantages * likelihood).mean()

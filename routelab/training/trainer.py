@@ -1,7 +1,9 @@
 """A run's state, and one optimiser step."""
 
+import logging
 import math
 import time
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,25 +11,38 @@ from torch import Tensor
 
 from routelab.config.run import RunSettings
 from routelab.engines.catalogue import make_engine
-from routelab.engines.draws import Draws
+from routelab.engines.draws import KeyedDraws, instance_keys
+from routelab.engines.memory import is_out_of_memory
 from routelab.engines.rollout import path_lengths, roll_out, unit_distances
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import starting_policy
 from routelab.instances.generators import generate
-from routelab.instances.types import Instances
+from routelab.policy.encoder import BatchNorm
 from routelab.problems.base import Batch
 from routelab.training.baselines import BASELINES
 from routelab.training.loss import log_likelihood, reinforce_loss
 from routelab.training.schedule import learning_rate
+from routelab.training.shared_solving import solved_costs
+from routelab.training.team import Team
+
+TOTALS = 4  # mean cost, loss, regrets and moves: they are summed along with the gradient
+
+logger = logging.getLogger(__name__)
 
 
 class Trainer:
-    def __init__(self, settings: RunSettings, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, settings: RunSettings, seed: int, device: torch.device, team: Team | None = None
+    ) -> None:
         self.settings, self.seed, self.device = settings, seed, device
+        self.team = team = team or Team()
         train = settings.train
         self.engine = make_engine(settings.engine, device, train.precision)
         self.policy = starting_policy(settings, seed).to(device)
-        self.baseline = BASELINES[train.baseline](settings, self.policy, self.engine, seed).to(device)
+        self.baseline = BASELINES[train.baseline](settings, self.policy, self.engine, seed, team).to(device)
+        for module in (*self.policy.modules(), *self.baseline.modules()):
+            if isinstance(module, BatchNorm) and team.size > 1:
+                module.shared = team
         # Groups are clipped apart: a critic's large gradient must not shrink the policy's.
         groups = [[p for p in part.parameters() if p.requires_grad] for part in (self.policy, self.baseline)]
         self.optimiser = torch.optim.Adam(
@@ -37,6 +52,15 @@ class Trainer:
             decoupled_weight_decay=train.optimiser == "adamw",
             fused=True,
         )
+        # Every gradient is a view of one vector, which is added, sent and clipped in one operation.
+        self._parameters = [parameter for group in groups for parameter in group]
+        sizes = [parameter.numel() for parameter in self._parameters]
+        self._sums = torch.zeros(sum(sizes) + TOTALS, device=device)
+        self.gradient = self._sums[:-TOTALS]
+        self._group_gradients = self.gradient.split([sum(p.numel() for p in group) for group in groups])
+        for parameter, gradient in zip(self._parameters, self.gradient.split(sizes), strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        self._piece_limit = train.batch_size  # lowered when memory runs out
         self.steps = self.instances_seen = 0
         self.seconds = 0.0
 
@@ -65,66 +89,102 @@ class Trainer:
         count = train.batch_size
         if self.instance_budget is not None:
             count = min(count, self.instance_budget - self.instances_seen)
-        instances = generate(self.settings.problem, self.seed, "train", self.instances_seen, count)
-
-        self.policy.train()
-        self.optimiser.zero_grad()
-        pieces = self._pieces(instances)
-        totals = torch.stack([self._add_gradient(instances[rows], rows.start, count) for rows in pieces]).sum(
-            0
-        )
-        cost, loss, regrets, moves = totals.tolist()
-        norms = [self._clip(group["params"]) for group in self.optimiser.param_groups]
-        if not math.isfinite(loss + sum(norms)):
-            raise RunError(f"diverged at step {self.steps + 1}: the loss or its gradient is not finite")
+        if not self.policy.training:
+            self.policy.train()
+        self._sum_own_part(count)
+        self.team.add_up(self._sums)
+        group_norms = torch.stack([self._clip(gradient) for gradient in self._group_gradients])
 
         # At the step's middle, so that a warm-up wastes no step on a rate of zero.
         rate = learning_rate(train, self._progress(self.instances_seen + count / 2))
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.step()
+        # Read only now, so that the host prepares the update while a GPU works on the gradient.
+        cost, loss, regrets, moves, *norms = torch.cat([self._sums[-TOTALS:], group_norms]).tolist()
+        if not math.isfinite(loss + sum(norms)):
+            raise RunError(f"diverged at step {self.steps + 1}: the loss or its gradient is not finite")
         self.steps += 1
         self.instances_seen += count
         self.baseline.after_step(self.policy, self.progress)
-        self.seconds += time.perf_counter() - started
+        self.seconds += self.team.largest(time.perf_counter() - started)
         metrics = {"train/cost": cost, "train/loss": loss, "train/lr": rate, "train/gradient_norm": norms[0]}
         return metrics | ({"train/regret_share": regrets / moves} if self.settings.model.regret else {})
 
-    def _pieces(self, instances: Instances) -> list[slice]:
-        """Parts of the batch whose gradients add up to the whole one."""
-        settings, count = self.settings, len(instances)
-        scaled_by_batch = settings.train.normalise_advantages and settings.trajectories == 1
-        if settings.model.norm == "batch" or self.baseline.needs_whole_batch or scaled_by_batch:
-            return [slice(0, count)]
-        largest = self.engine.piece_size(settings.model, instances.nodes, settings.trajectories, self.device)
-        size = math.ceil(count / math.ceil(count / largest))
-        return [slice(start, start + size) for start in range(0, count, size)]
+    def validation_cost(self) -> float:
+        validation = self.settings.validation
+        instances = generate(self.settings.problem, validation.seed, "validation", 0, validation.instances)
+        return float(solved_costs(self.team, self.policy, instances, validation, self.engine.name).mean())
 
-    def _add_gradient(self, instances: Instances, offset: int, batch_size: int) -> Tensor:
-        """Returns the piece's part of the mean cost and the loss, and its counts of regrets and moves."""
-        batch, trajectories = Batch.of(instances, self.device), range(self.settings.trajectories)
-        first = self.instances_seen + offset
-        draws = Draws(self.seed, "train", range(first, first + len(instances)), trajectories, self.device)
+    @property
+    def _needs_whole_batch(self) -> bool:
+        """Whether an instance's gradient depends on the other instances."""
+        settings = self.settings
+        scaled_by_batch = settings.train.normalise_advantages and settings.trajectories == 1
+        return settings.model.norm == "batch" or self.baseline.needs_whole_batch or scaled_by_batch
+
+    def _sum_own_part(self, batch_size: int) -> None:
+        """Sums over this worker's instances, in pieces that are halved until they fit in memory."""
+        # A worker without instances takes one at no weight, so that it still joins every exchange.
+        part = self.team.take(batch_size) or range(1)
+        numbers = range(self.instances_seen + part.start, self.instances_seen + part.stop)
+        instances = generate(self.settings.problem, self.seed, "train", numbers.start, len(part))
+        keys = instance_keys(self.seed, "train", numbers).to(self.device)
+        inputs = (keys, *Batch.of(instances, self.device))
+        while True:
+            size = self._piece_size(len(part), instances.nodes)
+            try:
+                self._sums.zero_()
+                for piece in zip(*(field.split(size) for field in inputs), strict=True):
+                    self._add_piece(piece, self.team.share * len(piece[0]) / len(part))
+                return
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error) or self._needs_whole_batch or size == 1:
+                    raise
+                self._piece_limit = math.ceil(size / 2)
+                logger.warning("out of memory; going on with %d instances at a time", self._piece_limit)
+
+    def _piece_size(self, count: int, nodes: int) -> int:
+        if self._needs_whole_batch:
+            return count
+        largest = self.engine.piece_size(self.settings.model, nodes, self.settings.trajectories, self.device)
+        return math.ceil(count / math.ceil(count / min(largest, self._piece_limit)))
+
+    def _add_piece(self, piece: tuple[Tensor, ...], share: float) -> None:
+        work = partial(self._piece_sums, share)
+        if self.team.size > 1 and self._needs_whole_batch:  # exchanges between workers cannot be replayed
+            self._sums += work(*piece)
+        else:
+            self._sums += self.engine.repeat(work, (share, self.baseline.needs_whole_batch), *piece)
+
+    def _piece_sums(self, share: float, keys: Tensor, *fields: Tensor) -> Tensor:
+        """The part of the gradient and of the totals that comes from this share of the batch."""
+        batch, trajectories, train = Batch(*fields), range(self.settings.trajectories), self.settings.train
+        nodes, draws = batch.demand.shape[1], KeyedDraws(keys, trajectories)
         forced = self.settings.model.first_move == "forced"
         rollout = roll_out(
             self.engine, self.policy, batch, trajectories, forced=forced, draws=draws, may_regret=True
         )
         costs = path_lengths(unit_distances(batch), rollout.paths)
         estimate = self.baseline.estimate(batch, costs)
-        likelihood = log_likelihood(rollout, instances.nodes, self.settings.train)
-        share = len(instances) / batch_size
-        loss = share * reinforce_loss(costs - estimate.values, likelihood, self.settings.train)
-        torch.autograd.backward(loss + share * estimate.loss)
-        regrets = (rollout.actions == instances.nodes).sum()
+        likelihood = log_likelihood(rollout, nodes, train)
+        loss = share * reinforce_loss(costs - estimate.values, likelihood, train, self.team.mean)
+        gradients = torch.autograd.grad(
+            loss + share * estimate.loss, self._parameters, materialize_grads=True
+        )
+        regrets = (rollout.actions == nodes).sum()
         # Only a finished trajectory repeats an action.
         moves = rollout.actions.diff(dim=2).count_nonzero() + costs.numel()
-        return torch.stack([share * costs.mean(), loss.detach(), regrets, moves])
+        counts = torch.stack([regrets, moves]).float() * float(share > 0)
+        totals = (share * costs.mean(), loss.detach(), counts)
+        return torch.cat([part.flatten() for part in (*gradients, *totals)])
 
-    def _clip(self, parameters: list[Tensor]) -> float:
-        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    def _clip(self, gradient: Tensor) -> Tensor:
+        """Returns the norm before clipping."""
+        norm = gradient.square().sum().sqrt()
         if self.settings.train.clip_norm is not None:
-            torch.nn.utils.clip_grads_with_norm_(parameters, self.settings.train.clip_norm, norm)
-        return float(norm)
+            gradient *= (self.settings.train.clip_norm / (norm + 1e-6)).clamp(max=1)
+        return norm
 
     def state_dict(self) -> dict[str, Any]:
         return {
