@@ -3,6 +3,7 @@
 Command modules import heavy libraries inside their function, which keeps `--help` quick.
 """
 
+import signal
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -47,6 +48,7 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     """Exit 0 when all is done, 1 when a run failed, 2 on bad input, 130 or 143 when interrupted."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         build_app()(prog_name="routelab")
     except (InputError, RunError, OSError) as error:

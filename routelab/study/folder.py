@@ -23,6 +23,11 @@ class RunFolder:
         """The trained policy. It exists once training has finished."""
         return self.path / "policy.pt"
 
+    @property
+    def traceback(self) -> Path:
+        """Where an unexpected error arose."""
+        return self.path / "error.txt"
+
     def scores(self, test_key: str) -> Path:
         """Per-instance results of one test, written atomically."""
         return self.path / "scores" / f"{test_key}.parquet"
@@ -51,3 +56,7 @@ class StudyFolder:
     def examples(self, test_key: str) -> Path:
         """JSON {instance: [[x, y], ...]} for a test's first few instances, to draw their tours."""
         return self.path / "examples" / f"{test_key}.json"
+
+    def references(self, test_key: str) -> Path:
+        """A test's reference costs, so that no node of a cluster solves them again."""
+        return self.path / "references" / f"{test_key}.json"

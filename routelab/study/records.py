@@ -52,6 +52,8 @@ class RunRecord(BaseModel):
     train_seconds: float = 0.0
     parameters: int = 0
     provenance: dict[str, str] = {}  # engine, device, commit and versions
+    busy_seconds: float = 0.0  # training, validation and scoring, over all attempts that ended in order
+    would_repeat: bool = False  # it failed for a reason of its own, so launches do not retry it unasked
 
 
 class JournalEntry(BaseModel):

@@ -1,0 +1,14 @@
+# LCH-Regret's released CVRP code differs from POMO's in two ways: the regret action, and the depot
+# term q2 in the decoder's query. Crossing the two shows what each contributes.
+name: regret
+run:
+  preset: pomo
+  problem: {name: cvrp, size: 20}
+  budget: {instances: 19_200}
+  validation: {instances: 128, points: 5}
+factors:
+  model.regret: [off, on]
+  model.query: [q_last, q2+q_last]
+seeds: 3
+test:
+  - {data: "standard:cvrp20", limit: 500, decode: multistart}

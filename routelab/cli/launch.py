@@ -1,0 +1,95 @@
+"""routelab launch"""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from routelab.errors import InputError, RunError
+
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides one key. May be repeated.")
+]
+
+
+def launch(
+    study: Annotated[Path, typer.Argument(help="The study's YAML file.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default results/NAME.")] = None,
+    overrides: Overrides = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Lists the arms and what is done.")] = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="With --dry-run: measures the time and memory needed.")
+    ] = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Also repeats runs that diverged or ran out of memory.")
+    ] = False,
+    address: Annotated[
+        str | None, typer.Option(help="Joins a running Ray cluster: its head's HOST:PORT, or auto.")
+    ] = None,
+    tracking_uri: Annotated[
+        str | None, typer.Option(help="The MLflow store. By default SQLite in the study's folder.")
+    ] = None,
+) -> None:
+    """Run what is missing of a study, then report."""
+    from routelab.cli.dry_run import print_estimate, print_plan, work_line
+    from routelab.cli.progress import ReferenceProgress, plain_console, watching
+    from routelab.cluster.launch import Display, run_study
+    from routelab.cluster.resources import allocate, this_machine
+    from routelab.study.folder import StudyFolder
+    from routelab.study.plan import plan_study
+
+    if estimate and not dry_run:
+        raise InputError("--estimate goes with --dry-run")
+    plan, console = plan_study(study, overrides or []), plain_console()
+    folder = StudyFolder((out or Path("results", plan.name)).resolve())
+    if folder.path.is_file():
+        raise InputError(f"--out {out}: this is a file, not a folder")
+    jobs = plan.missing_jobs(folder, retry_failed=retry_failed)
+    say = partial(console.print, soft_wrap=True)
+    arms, seeds = len(plan.study.arms), len(plan.study.settings.seeds)
+    say(f"{plan.name}: {arms} arm{'s' * (arms > 1)} x {seeds} seed{'s' * (seeds > 1)}, in {folder.path}")
+    for notice in plan.notices:
+        say(f"Note: {notice}")
+    if dry_run:
+        print_plan(console, plan, folder)
+    say(work_line(jobs, folder))
+    if dry_run:
+        if jobs and (estimate or not address):
+            allocation = allocate(plan.study, [this_machine()])
+            if estimate:
+                print_estimate(console, jobs, folder, allocation)
+        return
+
+    display = Display(
+        lambda text: say(f"Note: {text}"), ReferenceProgress(), partial(watching, folder, console)
+    )
+    try:
+        launched = run_study(
+            plan,
+            folder,
+            address=address,
+            tracking_uri=tracking_uri,
+            retry_failed=retry_failed,
+            display=display,
+        )
+    except (KeyboardInterrupt, SystemExit):
+        print("Interrupted. The same command resumes.", file=sys.stderr)
+        raise
+    if launched.tracking_problem:
+        raise RunError(
+            f"{launched.tracking_problem}\nThe results are kept in {folder.path}."
+            " When the store is back, the same command sends them and writes the report."
+        )
+
+    from routelab.reporting.report import write_report
+    from routelab.reporting.terminal import print_report
+
+    print_report(write_report(folder.path, tracking_uri, None, folder.path))
+    if launched.failed:
+        held_back = any(record.would_repeat for record in launched.failed)
+        advice = (
+            "Change their settings, or add --retry-failed." if held_back else "A new launch retries them."
+        )
+        raise RunError(f"{len(launched.failed)} of {len(plan.jobs)} runs failed. {advice}")

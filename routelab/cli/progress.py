@@ -1,0 +1,129 @@
+"""A study's progress: a live table on a terminal, plain lines in a log."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from routelab.study.folder import StudyFolder
+from routelab.study.status import ArmStatus, Monitor, RunStatus, StudyStatus
+
+REFRESH_SECONDS = 1.0
+LOG_SECONDS = 30.0
+PIPED_WIDTH = 1_000  # a log has no right edge
+_STATES = ("finished", "running", "unscored", "interrupted", "failed", "waiting")
+
+
+def plain_console() -> Console:
+    """A console on which users' text is never read as markup."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    return console
+
+
+def plain_table(*columns: Column) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6_000:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / 3_600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.1f} days"
+
+
+def counts(status: ArmStatus | StudyStatus) -> str:
+    return ", ".join(f"{status.count(state):,} {state}" for state in _STATES if status.count(state))
+
+
+def headline(status: StudyStatus) -> str:
+    left = status.seconds_left
+    return f"{status.name}: {counts(status)}" + (f"; about {duration(left)} left" if left else "")
+
+
+def status_table(status: StudyStatus, *, bars: bool, rows: int | None = None) -> RenderableType:
+    """With more arms than `rows`, those at work are shown."""
+    table = plain_table(
+        Column("Arm", overflow="fold"),
+        Column("Progress", no_wrap=True),
+        Column("Validation", justify="right", no_wrap=True),
+        Column("Runs"),
+    )
+    arms = status.arms
+    if rows is not None and len(arms) > rows:
+        arms = sorted(arms, key=lambda arm: (not arm.count("running"), arm.progress == 1))[:rows]
+    for arm in arms:
+        progress = Table.grid(padding=(0, 1))
+        progress.add_row(*([ProgressBar(1, arm.progress, width=10)] if bars else []), f"{arm.progress:4.0%}")
+        cost = "" if arm.validation_cost is None else f"{arm.validation_cost:.4f}"
+        table.add_row(Text(arm.name), progress, cost, Text(counts(arm), "red" if arm.count("failed") else ""))
+    return Group(table, Text(headline(status), "bold"))
+
+
+def run_line(arm: str, run: RunStatus) -> str:
+    state = f"{run.progress:.0%}" if run.state == "running" else run.state
+    cost = "" if run.validation_cost is None else f", validation {run.validation_cost:.4f}"
+    return f"{arm} seed {run.seed}: " + (f"failed: {run.reason}" if run.state == "failed" else state + cost)
+
+
+class ReferenceProgress:
+    """Says how many reference solutions are done: in place on a terminal, now and then in a log."""
+
+    def __init__(self) -> None:
+        self._logged_at = 0.0
+
+    def __call__(self, test: str, solved: int, total: int) -> None:
+        line = f"Solving references for {test}, once per machine: {solved:,} of {total:,}"
+        if sys.stdout.isatty():
+            print(f"\r{line}", end="\n" if solved == total else "", flush=True)
+        elif solved in (0, total) or time.monotonic() - self._logged_at >= LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            print(line, flush=True)
+
+
+@contextmanager
+def watching(folder: StudyFolder, console: Console) -> Iterator[None]:
+    """Show the folder's progress from a thread of its own, so that a slow terminal holds up nothing."""
+    monitor = Monitor(folder)
+    if console.is_interactive:
+
+        def table() -> RenderableType:
+            return status_table(monitor.read(), bars=True, rows=max(1, console.height - 5))
+
+        with Live(console=console, get_renderable=table, refresh_per_second=1 / REFRESH_SECONDS):
+            yield
+        return
+    leaving = threading.Event()
+    thread = threading.Thread(target=_log, args=(monitor, monitor.read(), leaving), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        thread.join()
+
+
+def _log(monitor: Monitor, status: StudyStatus, leaving: threading.Event) -> None:
+    """A line for each run that ends, and at intervals one for each that is running."""
+    logged_at, last = time.monotonic(), False
+    while not last:
+        last = leaving.wait(REFRESH_SECONDS)
+        ended = {(arm.name, run) for arm in status.arms for run in arm.runs if run.ended}
+        status, due = monitor.read(), time.monotonic() - logged_at >= LOG_SECONDS
+        for arm in status.arms:
+            for run in arm.runs:
+                if (run.ended and (arm.name, run) not in ended) or (due and run.state == "running"):
+                    print(run_line(arm.name, run), flush=True)
+        if due or last:
+            logged_at = time.monotonic()
+            print(headline(status), flush=True)

@@ -1,0 +1,57 @@
+"""routelab train"""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from routelab.cli.launch import Overrides
+from routelab.errors import InputError
+
+if TYPE_CHECKING:
+    from routelab.training.loop import Progress
+
+
+def train(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run's folder. The same command resumes it.")],
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN.yaml]", help="The keys of a study's `run:` block.")
+    ] = None,
+    overrides: Overrides = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="As one of a study's seeds.")] = 0,
+    threads: Annotated[int | None, typer.Option(min=1, max=4096, help="By default all cores.")] = None,
+) -> None:
+    """Train one configuration in this process, without Ray or MLflow."""
+    from routelab.cluster.resources import this_machine
+    from routelab.study.folder import RunFolder
+    from routelab.study.ownership import deferring_signals, owning
+    from routelab.study.plan import plan_run
+    from routelab.study.run_files import check_run_folder
+
+    job, folder = plan_run(run, overrides or [], seed), RunFolder(out.resolve())
+    machine = this_machine()
+    if job.settings.engine == "cuda" and not machine.gpus:
+        raise InputError("engine: cuda needs a GPU, but this machine has none; use auto")
+    with owning(folder.path):
+        check_run_folder(folder, job)
+        import torch
+
+        from routelab.study.trial import Trial
+
+        device = "cuda" if job.settings.engine != "cpu" and torch.cuda.is_available() else "cpu"
+        stop = threading.Event()
+        with deferring_signals(stop.set):
+            record = Trial(job, folder, None, device, threads or machine.cpus, _print, stop.is_set).run()
+            if record.status == "interrupted":
+                print("Interrupted. The same command resumes.")
+    print(f"Trained on {record.instances_seen:,} instances in {record.train_seconds:.1f} s: {folder.policy}")
+
+
+def _print(progress: "Progress") -> None:
+    if progress.validation_index is not None:
+        spent = f"{progress.instances_seen:>12,} instances {progress.seconds:8.1f} s"
+        print(
+            f"{progress.progress:4.0%} {spent}  validation {progress.metrics['validation/cost']:.4f}",
+            flush=True,
+        )

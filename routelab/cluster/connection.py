@@ -1,0 +1,173 @@
+"""Starting a private Ray on loopback, or joining a cluster. Ray is imported once its options are set."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from routelab.cluster.resources import Node
+from routelab.errors import InputError
+
+USER_HOME = "ROUTELAB_USER_HOME"  # where workers of a private Ray find the real home folder
+CONNECT_SECONDS = 10
+_OBJECT_STORE_BYTES = 100 * 2**20  # runs exchange files, not objects
+_LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under 108
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner at any verbosity
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would report SIGTERM as a crash
+    # The study's folder is the record of a launch, and the launch handles signals.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+}
+
+
+def import_ray(address: str | None) -> None:
+    """Call this before anything else imports Ray, which reads some options only then."""
+    os.environ.update(_ALWAYS)
+    if address is None:
+        # Despite its name this also holds on Linux. Without it Ray listens on every interface.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    import ray.tune
+    from ray._private import ray_constants
+
+    if address is None and ray_constants.ENABLE_RAY_CLUSTER:
+        raise InputError(
+            "Ray was imported before routelab could confine it to loopback;"
+            " set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before importing it"
+        )
+    logging.getLogger(ray.tune.__name__).setLevel(logging.CRITICAL)
+
+
+def check_address(address: str) -> None:
+    """Ray itself would try a wrong address for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
+        raise InputError("--address: expected auto, or the HOST:PORT that `ray start --head` printed")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--address {address}: no Ray cluster answers there: {error}") from None
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[list[Node]]:
+    """Connect to a running cluster, and yield its nodes."""
+    import ray
+
+    try:
+        _init(address=address)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"--address {address}: {error}") from None
+    try:
+        living = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        yield [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in living]
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
+    """Run a Ray that talks to loopback only, needs a token, and leaves no process or file behind."""
+    import ray
+
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_SCRATCH else "/tmp"
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
+    with tempfile.TemporaryDirectory(None, "ray-", parent, ignore_cleanup_errors=True) as scratch:
+        # Unless this file is in their home, Ray's daemons query cloud metadata addresses.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        for_daemons = {"HOME": scratch, USER_HOME: str(Path.home()), "GLOO_SOCKET_IFNAME": "lo"}
+        for_daemons |= {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+        for_daemons["PYTHONUSERBASE"] = site.getuserbase()
+        with _environment(token):
+            try:
+                with _environment(for_daemons):
+                    _init(
+                        address="local",
+                        num_cpus=machine.cpus,
+                        num_gpus=machine.gpus,
+                        include_dashboard=False,
+                        object_store_memory=_OBJECT_STORE_BYTES,
+                        _temp_dir=scratch,
+                    )
+                yield [machine]
+            finally:
+                started = _started_with(scratch)
+                ray.shutdown()
+                for process in started:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+
+
+def _init(**options: Any) -> None:
+    """Daemons inherit blocked signals, so one sent to the whole process group reaches only the driver.
+
+    The runs then have time to write their checkpoints.
+    """
+    import ray
+
+    with _keeping_handlers():
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        try:
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextmanager
+def _keeping_handlers() -> Iterator[None]:
+    """ray.init installs a SIGTERM handler that exits with 15."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    except SystemExit:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    finally:
+        if signal.getsignal(signal.SIGTERM) is not handler:
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _started_with(scratch: str) -> list[psutil.Process]:
+    """Our own child processes that name the scratch folder, and all that they started."""
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if any(scratch in argument for argument in child.cmdline()):
+                found += [*child.children(recursive=True), child]
+    return found
+
+
+@cache
+def _token() -> str:
+    """One a process, because Ray keeps the first token that it reads."""
+    return secrets.token_hex(32)
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,0 +1,101 @@
+"""Bringing a study's folder up to its plan."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+from routelab.cluster.connection import check_address, import_ray, joined_ray, private_ray
+from routelab.cluster.resources import allocate, this_machine
+from routelab.errors import InputError
+from routelab.study.folder import RunFolder, StudyFolder
+from routelab.study.jobs import JobQueue
+from routelab.study.ownership import owning
+from routelab.study.parsing import folder_manifest
+from routelab.study.plan import Plan
+from routelab.study.records import RunRecord
+from routelab.study.run_files import read_record, write_record
+from routelab.tracking.location import check_uri
+
+
+@dataclass(frozen=True)
+class Display:
+    """What a launch tells its user. By default nothing."""
+
+    notice: Callable[[str], None] = lambda text: None
+    references: Callable[[str, int, int], None] = lambda test, solved, total: None
+    training: Callable[[], AbstractContextManager[object]] = nullcontext  # open while runs are at work
+
+
+@dataclass(frozen=True)
+class Launched:
+    failed: list[RunRecord]
+    tracking_problem: str | None  # why MLflow lacks something; the folder keeps it for later
+
+
+def run_study(
+    plan: Plan,
+    folder: StudyFolder,
+    *,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+    retry_failed: bool = False,
+    display: Display | None = None,
+) -> Launched:
+    """Train and score what the folder lacks, and mirror it to MLflow. Ray starts only if there is work."""
+    display, machine = display or Display(), this_machine()
+    _check_folder(folder)
+    if tracking_uri:
+        check_uri(tracking_uri)
+    if address:
+        check_address(address)
+    elif plan.missing_jobs(folder, retry_failed=retry_failed):
+        allocate(plan.study, [machine])
+
+    with owning(folder.path), ExitStack() as stack:
+        jobs = plan.missing_jobs(folder, retry_failed=retry_failed)
+        _prepare_tests(plan, folder, machine.cpus, display)
+        _mark_interrupted(folder)
+        write_record(folder.manifest, plan.manifest())
+        if jobs:
+            import_ray(address)  # before the recorder's thread imports the same libraries
+        from routelab.tracking.recorder import Recorder
+
+        # The recorder creates its store while Ray starts.
+        recorder = stack.enter_context(Recorder(folder, tracking_uri))
+        stack.callback(_mark_interrupted, folder)
+        if jobs:
+            from routelab.cluster.runner import run_jobs
+
+            ray = joined_ray(address) if address else private_ray(machine, plan.study.settings.resources.cpus)
+            with display.training(), ray as nodes:
+                run_jobs(JobQueue(jobs), folder, allocate(plan.study, nodes), recorder.changed)
+    records = (read_record(folder.run(job.key)) for job in plan.jobs)
+    return Launched(
+        [record for record in records if record and record.status != "finished"], recorder.problem
+    )
+
+
+def _check_folder(folder: StudyFolder) -> None:
+    if folder.manifest.exists():
+        folder_manifest(folder)  # refuses a newer format
+    elif RunFolder(folder.path).record.exists():
+        raise InputError(f"{folder.path}: this holds a run of `routelab train`; use another --out")
+
+
+def _prepare_tests(plan: Plan, folder: StudyFolder, workers: int, display: Display) -> None:
+    """References come first and use every core: beside the runs they would distort their timings."""
+    for key, test in plan.tests.items():
+        if not folder.references(key).exists():
+            from routelab.study.held_out import prepare_test
+
+            for notice in prepare_test(folder, key, test, workers, partial(display.references, test.title)):
+                display.notice(notice)
+
+
+def _mark_interrupted(folder: StudyFolder) -> None:
+    """Close the records of runs that have no worker any more."""
+    for path in folder.runs.glob("*/"):
+        files = RunFolder(path)
+        if (record := read_record(files)) and record.status == "running":
+            write_record(files.record, record.model_copy(update={"status": "interrupted"}))

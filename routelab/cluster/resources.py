@@ -1,0 +1,63 @@
+"""What a run reserves, checked against what exists. Imports nothing heavy, so mistakes show at once."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import joblib  # type: ignore[import-untyped]
+
+from routelab.config.loading import Study
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Allocation:
+    cpus: int  # of one run
+    gpus: float
+    slots: int  # runs at a time
+
+    def device(self, engine: str) -> str:
+        return "cuda" if self.gpus and engine != "cpu" else "cpu"
+
+
+def this_machine() -> Node:
+    """The cores that affinity and container limits leave to this process, and its visible GPUs."""
+    gpus = 0
+    if shutil.which("nvidia-smi"):
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
+        gpus = sum(line.startswith("GPU ") for line in listing.splitlines())
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = min(gpus, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
+    return Node(joblib.cpu_count(), gpus)
+
+
+def allocate(study: Study, nodes: list[Node]) -> Allocation:
+    """Raises InputError for a run that would wait for ever."""
+    wanted, error = study.settings.resources, study.document.error
+    most_cpus, most_gpus = max(node.cpus for node in nodes), max(node.gpus for node in nodes)
+    where = "this machine" if len(nodes) == 1 else "the largest node"
+    gpus = wanted.gpus
+    if gpus == "auto":
+        usable = not version("torch").endswith("+cpu") and any(a.settings.engine != "cpu" for a in study.arms)
+        gpus = min(1, most_gpus) if usable else 0
+    if wanted.cpus > most_cpus:
+        raise error(("resources", "cpus"), f"a run asks for {wanted.cpus} cores, but {where} has {most_cpus}")
+    if gpus > most_gpus:
+        raise error(("resources", "gpus"), f"a run asks for {gpus:g}, but {where} has no GPU; use auto or 0")
+    for arm in study.arms:
+        if arm.settings.engine == "cuda" and not gpus:
+            cause = "resources.gpus is 0" if wanted.gpus == 0 else "torch has none here"
+            raise arm.given.error(("engine",), f"cuda needs a GPU, but {cause}; use auto")
+    # Runs that share GPUs each stay on one card.
+    per_gpu = int(1 / gpus + 1e-9) if gpus else 0
+    slots = sum(min(node.cpus // wanted.cpus, node.gpus * per_gpu if gpus else node.cpus) for node in nodes)
+    if not slots:
+        raise error(("resources",), f"no node has both {wanted.cpus} cores and a GPU")
+    return Allocation(wanted.cpus, gpus, slots)

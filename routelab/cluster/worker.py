@@ -1,0 +1,54 @@
+"""What a Ray Tune trial runs. The process is reused, so torch and the kernels load once."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ray import tune
+
+from routelab.cluster.connection import USER_HOME
+from routelab.cluster.resources import Allocation
+from routelab.study.folder import StudyFolder
+from routelab.study.jobs import Job
+from routelab.study.ownership import Permit
+
+if TYPE_CHECKING:
+    from routelab.training.loop import Progress
+
+
+@dataclass(frozen=True, repr=False)
+class Assignment:
+    job: Job
+    folder: StudyFolder
+    allocation: Allocation
+    permit: Permit
+
+
+def run_assignment(config: dict[str, Any]) -> None:
+    os.environ["HOME"] = os.environ.get(USER_HOME) or os.environ.get("HOME", "/")
+    from routelab.study.trial import Trial  # the driver never needs torch
+
+    assignment: Assignment = config["assignment"]
+    job, allocation = assignment.job, assignment.allocation
+
+    def observe(progress: "Progress") -> None:
+        # A report waits for the driver's decision, so only a run that can be pruned sends any.
+        if job.role == "tuning" and progress.validation_index is not None:
+            tune.report(
+                {"validation_index": progress.validation_index, "cost": progress.metrics["validation/cost"]}
+            )
+
+    trial = Trial(
+        job,
+        assignment.folder.run(job.key),
+        assignment.folder,
+        device=allocation.device(job.settings.engine),
+        threads=allocation.cpus,
+        observe=observe,
+        should_stop=assignment.permit.watcher(),
+    )
+    # The record has the error. Raising it would make Tune retry, which is for dead workers only.
+    with contextlib.suppress(Exception):
+        trial.run()
+    tune.report({"done": True})

@@ -1,0 +1,173 @@
+"""Expanding a study's factors, or its named arms, into resolved run settings."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from routelab.config.base import flatten, merge
+from routelab.config.messages import explaining, nearest, setting_keys, unknown_key
+from routelab.config.presets import resolve_run
+from routelab.config.run import RunSettings
+from routelab.config.study import MAX_ARMS, MAX_RUNS, StudySettings
+from routelab.config.yaml_files import Document, Key, nest
+from routelab.errors import InputError
+
+# Gives the model settings that a checkpoint's weights imply.
+ArchitectureReader = Callable[[Path], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    levels: dict[str, str]  # factor -> level as shown; empty for named arms
+    given: Document  # the run keys that the user wrote, before presets and defaults
+    settings: RunSettings
+
+
+def shown(value: Any) -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {shown(inner)}" for key, inner in value.items()) + "}"
+    return "null" if value is None else str(value)
+
+
+def effective_settings(settings: RunSettings) -> dict[str, Any]:
+    """The flat settings that decide what is trained. The preset has already had its say."""
+    return flatten(settings.model_dump(exclude={"preset"}))
+
+
+def resolve(given: Document) -> RunSettings:
+    with explaining(given, RunSettings):
+        return resolve_run(given.values)
+
+
+def with_checkpoint(layer: Document, read_architecture: ArchitectureReader) -> Document:
+    """Make the layer's `model.checkpoint` absolute, and lay its architecture under the layer's keys."""
+    key = ("model", "checkpoint")
+    name = flatten(layer.values).get("model.checkpoint")
+    if not isinstance(name, str):
+        return layer
+    path = layer.path(key, name)
+    if not path.exists():
+        raise layer.error(key, f"there is no file {path}")
+    try:
+        architecture = read_architecture(path)
+    except InputError as error:
+        raise layer.error(key, str(error)) from None
+    return Document(
+        reduce(merge, [layer.values, nest(key, str(path))], {"model": architecture}), layer.origins
+    )
+
+
+def expand_arms(study: StudySettings, document: Document, read_architecture: ArchitectureReader) -> list[Arm]:
+    """The arms in order: the last factor varies fastest."""
+    factors = {factor: levels for factor, levels in (study.factors or {}).items() if levels}
+    _check_factors(list(factors), document)
+    block = "arms" if study.arms else "factors"
+    count = len(study.arms) if study.arms else math.prod(map(len, factors.values()))
+    if count > MAX_ARMS or count * len(study.seeds) > MAX_RUNS:
+        size = f"{count:,} arms with {len(study.seeds):,} seeds"
+        raise document.error((block,), f"{size} are past the limit of {MAX_ARMS} arms and {MAX_RUNS:,} runs")
+
+    shared = with_checkpoint(document.moved(study.run, ("run",)), read_architecture)
+    layers = _named_layers(study, document) if study.arms else _grid_layers(factors, document)
+    _check_overrides_matter(shared, [layer for _, _, layer in layers], block)
+    arms: dict[str, Arm] = {}
+    for name, levels, layer in layers:
+        given = shared.under(with_checkpoint(layer, read_architecture))
+        arm = Arm(name or study.name, levels, given, resolve(given))
+        twin = arms.setdefault(repr(effective_settings(arm.settings)), arm)
+        if twin is not arm:
+            cause = (
+                f"the arms '{twin.name}' and '{arm.name}' resolve to the same settings; drop or change one"
+            )
+            raise document.error((block, name), cause)
+    return list(arms.values())
+
+
+def find_control(study: StudySettings, arms: list[Arm], document: Document) -> Arm:
+    if study.control is None:
+        return arms[0]
+    if isinstance(study.control, str):
+        wanted = study.control
+    else:
+        levels = arms[0].levels | {factor: _level(factor, value) for factor, value in study.control.items()}
+        wanted = _grid_name(levels)
+    for arm in arms:
+        if _without_spaces(arm.name) == _without_spaces(wanted):
+            return arm
+    advice = nearest(wanted, [f"'{arm.name}'" for arm in arms])
+    raise document.error(("control",), f"there is no arm '{wanted}'. {advice}")
+
+
+_Layer = tuple[str, dict[str, str], Document]  # an arm's name, its levels and the keys that it sets
+
+
+def _named_layers(study: StudySettings, document: Document) -> list[_Layer]:
+    layers: list[_Layer] = []
+    for name, keys in (study.arms or {}).items():
+        if not name.strip() or len(name) > 100 or not name.isprintable():
+            raise document.error(("arms", name), "an arm's name needs 1 to 100 printable characters")
+        layers.append((name, {}, document.moved(keys or {}, ("arms", name))))
+    return layers
+
+
+def _grid_layers(factors: dict[str, list[Any]], document: Document) -> list[_Layer]:
+    axes = []
+    for factor, levels in factors.items():
+        key = tuple(factor.split("."))
+        axes.append(
+            [
+                (_level(factor, level), document.moved(nest(key, level), ("factors", factor, position), key))
+                for position, level in enumerate(levels)
+            ]
+        )
+    layers: list[_Layer] = []
+    for cell in itertools.product(*axes):
+        names = {factor: name for factor, (name, _) in zip(factors, cell, strict=True)}
+        layer = reduce(Document.under, [keys for _, keys in cell], document.moved({}, ("factors",)))
+        layers.append((_grid_name(names), names, layer))
+    return layers
+
+
+def _level(factor: str, value: Any) -> str:
+    return _without_spaces(shown(value)) if factor == "model.query" else shown(value)
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())
+
+
+def _grid_name(levels: dict[str, str]) -> str:
+    """As in "regret=on, query=q_last". Factors that end alike keep their whole key."""
+    endings = [factor.rpartition(".")[2] for factor in levels]
+    return ", ".join(
+        f"{ending if endings.count(ending) == 1 else factor}={level}"
+        for ending, (factor, level) in zip(endings, levels.items(), strict=True)
+    )
+
+
+def _check_factors(factors: list[str], document: Document) -> None:
+    known = setting_keys(RunSettings)
+    for factor in factors:
+        if factor not in known:
+            raise document.error(("factors", factor), unknown_key(factor, known, known))
+        for other in factors:
+            both_budgets = other < factor and other.startswith("budget") and factor.startswith("budget")
+            if factor.startswith(f"{other}.") or both_budgets:
+                raise document.error(("factors", factor), f"overlaps the factor {other}; keep one of them")
+
+
+def _check_overrides_matter(shared: Document, layers: list[Document], block: str) -> None:
+    """Refuse a `--set run.KEY` that every arm would silently replace."""
+    replaced = set.intersection(*(set(flatten(layer.values)) for layer in layers))
+    for name in replaced & set(flatten(shared.values)):
+        key: Key = tuple(name.split("."))
+        if shared.origin(key).place.startswith("--set"):
+            raise shared.error(key, f"this has no effect, because `{block}` sets it for every arm")

@@ -1,0 +1,78 @@
+"""From a study file, or a run file, to checked settings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
+from routelab.config.messages import explaining, setting_keys
+from routelab.config.run import RunSettings
+from routelab.config.scoring import ScoringSettings
+from routelab.config.study import StudySettings
+from routelab.config.yaml_files import Document, Origin, overridden, read_document
+
+DEFAULT_TEST_INSTANCES = 1000
+
+
+@dataclass(frozen=True)
+class Study:
+    settings: StudySettings
+    document: Document  # to name the file and line in later checks
+    arms: list[Arm]
+    control: Arm
+    tests: list[ScoringSettings]  # with absolute paths
+
+
+def load_study(path: Path, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Study:
+    """Read and check a study. `overrides` are KEY=VALUE texts, applied in order."""
+    document = reduce(overridden, overrides, read_document(path))
+    known = StudySettings.model_fields
+    given = {key: value for key, value in document.values.items() if value is not None or key not in known}
+    with explaining(document, StudySettings, [f"run.{key}" for key in setting_keys(RunSettings)]):
+        settings = StudySettings.model_validate({"name": path.stem} | given)
+    arms = expand_arms(settings, document, read_architecture)
+    control = find_control(settings, arms, document)
+    tests = [_default_test(control)] if settings.test is None else _located_tests(settings.test, document)
+    return Study(settings, document, arms, control, tests)
+
+
+def load_run(path: Path | None, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Arm:
+    """Read one run's settings: the keys of a study's `run:` block, alone or under that key."""
+    document = read_document(path) if path else Document({}, {(): Origin("--set", Path.cwd())})
+    for block in ("factors", "arms"):
+        if document.values.get(block):
+            raise document.error((block,), "train runs one configuration; use launch for a study")
+    if isinstance(document.values.get("run"), dict):
+        document = document.moved(document.values["run"], ("run",))
+    given = with_checkpoint(reduce(overridden, overrides, document), read_architecture)
+    return Arm(path.stem if path else "run", {}, given, resolve(given))
+
+
+def _default_test(control: Arm) -> ScoringSettings:
+    problem = control.settings.problem
+    data = f"{problem.distribution}:{problem.name}{problem.size}"
+    return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none")
+
+
+def _located_tests(tests: list[ScoringSettings], document: Document) -> list[ScoringSettings]:
+    located: dict[str, ScoringSettings] = {}
+    for position, test in enumerate(tests):
+        paths = {}
+        if not re.fullmatch(r"[A-Za-z]{2,}:[^/\\.]*", test.data):  # not a set such as standard:cvrp20
+            paths["data"] = test.data
+        if test.reference not in ("auto", "none"):
+            paths["reference"] = test.reference
+        for name, text in paths.items():
+            key = ("test", position, name)
+            path = document.path(key, text)
+            if not path.exists():
+                raise document.error(key, f"there is no file or folder {path}")
+            paths[name] = str(path)
+        if test.title in located:
+            raise document.error(
+                ("test", position), f"two tests are called '{test.title}'; give one a `name`"
+            )
+        located[test.title] = test.model_copy(update=paths | {"name": test.title})
+    return list(located.values())

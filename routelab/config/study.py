@@ -1,0 +1,93 @@
+"""The settings of a study file."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from routelab.config.base import Count, Settings
+from routelab.config.scoring import ScoringSettings
+
+MAX_ARMS = 256
+MAX_RUNS = 10_000
+MAX_SEED = 2**31 - 1
+MAX_TESTS = 100
+
+
+class Resources(Settings):
+    cpus: Count = Field(default=1, ge=1)
+    """Cores, and threads, of one run."""
+    gpus: float | Literal["auto"] = "auto"
+    """GPUs of one run: 0, 1, or a fraction to share one. auto takes one if there is any."""
+    workers: Literal[1] = 1
+    """Processes that train one run."""
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def _auto_or_share(cls, gpus: Any) -> Any:
+        if gpus != "auto" and not (type(gpus) in (int, float) and (gpus == 0 or 0.01 <= gpus <= 1)):
+            raise ValueError(f"expected auto, 0, or a share of one GPU from 0.01 to 1, but got {gpus!r}")
+        return gpus
+
+
+class StudySettings(Settings):
+    name: str
+    """Names the MLflow experiment and the default folder. By default the file's name."""
+    run: dict[str, Any] = Field(default={})
+    """The run settings that every arm shares."""
+    factors: dict[str, Annotated[list[Any], Field(min_length=1)] | None] | None = None
+    """Run keys with their levels. Every combination is an arm."""
+    arms: dict[str, dict[str, Any] | None] | None = None
+    """Arms by name, each with the run settings that it changes."""
+    control: str | dict[str, Any] | None = None
+    """The arm that others are compared with: its name, or its levels. By default the first."""
+    seeds: list[Annotated[Count, Field(ge=0, le=MAX_SEED)]] = Field(default=[0, 1, 2], min_length=1)
+    """A list of seeds, or a number N for seeds 0 to N - 1."""
+    test: list[ScoringSettings] | None = Field(default=None, max_length=MAX_TESTS)
+    """What trained policies are scored on. By default 1,000 new instances like the control's."""
+    margin: float | None = Field(default=None, gt=0)
+    """Differences within it count as equivalent: in points of gap, or in cost without a reference."""
+    resources: Resources = Resources()
+
+    @field_validator("name")
+    @classmethod
+    def _usable_as_folder(cls, name: str) -> str:
+        if not re.fullmatch(r"[^./\\][^/\\]{0,99}", name) or not name.isprintable():
+            raise ValueError("expected 1 to 100 printable characters, with no slash and no leading dot")
+        return name
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_as_list(cls, seeds: Any) -> Any:
+        if isinstance(seeds, list):
+            return seeds
+        if type(seeds) is not int or not 1 <= seeds <= MAX_RUNS:
+            raise ValueError(f"expected a list, or a count from 1 to {MAX_RUNS:,}, but got {seeds!r}")
+        return list(range(seeds))
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is repeated")
+        return seeds
+
+    @field_validator("arms", mode="before")
+    @classmethod
+    def _arms_by_name(cls, arms: Any) -> Any:
+        if isinstance(arms, list):
+            raise ValueError("write each arm as `NAME: {KEY: VALUE}` on a line of its own, with no dash")
+        return arms
+
+    @field_validator("control", mode="before")
+    @classmethod
+    def _name_or_levels(cls, control: Any) -> Any:
+        if not isinstance(control, str | dict | None):
+            raise ValueError("expected an arm's name, or its levels as in {model.regret: on}")
+        return control
+
+    @model_validator(mode="after")
+    def _factors_or_arms(self) -> Self:
+        if self.factors and self.arms:
+            raise ValueError("arms: give factors or arms, not both; `factors: null` drops inherited ones")
+        return self

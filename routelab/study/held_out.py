@@ -1,0 +1,54 @@
+"""A study's test sets: prepared once by the driver, then read by every run."""
+
+import json
+import math
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+from pydantic import BaseModel
+
+from routelab.config.scoring import ScoringSettings
+from routelab.errors import InputError
+from routelab.evaluation.references import References, reference_costs
+from routelab.files import replacing
+from routelab.instances.datasets import Dataset, load_dataset
+from routelab.study.folder import StudyFolder
+from routelab.study.parsing import parse_record
+from routelab.study.records import FORMAT_VERSION
+from routelab.study.run_files import write_record
+
+EXAMPLES = 3
+
+
+class StoredReferences(BaseModel):
+    format_version: int = FORMAT_VERSION
+    dataset_hash: str
+    costs: list[float | None]
+    sources: list[str | None]
+
+
+def prepare_test(
+    folder: StudyFolder, key: str, test: ScoringSettings, workers: int, progress: Callable[[int, int], None]
+) -> list[str]:
+    """Store the test's references and examples. Returns notices about wrong supplied solutions."""
+    dataset = load_dataset(test.data, test.limit)
+    references = reference_costs(dataset, test, workers, progress)
+    points = (
+        pair for part in dataset.parts for pair in zip(part.names, part.instances.coordinates, strict=True)
+    )
+    with replacing(folder.examples(key)) as draft:
+        draft.write_text(json.dumps({name: xy.tolist() for name, xy in islice(points, EXAMPLES)}))
+    costs = [None if math.isnan(cost) else cost for cost in references.costs.tolist()]
+    stored = StoredReferences(dataset_hash=dataset.digest, costs=costs, sources=references.sources)
+    write_record(folder.references(key), stored)
+    return references.notices
+
+
+def load_test(folder: StudyFolder, key: str, test: ScoringSettings) -> tuple[Dataset, References]:
+    path = folder.references(key)
+    stored = parse_record(StoredReferences, path.read_bytes(), str(path))
+    dataset = load_dataset(test.data, test.limit)
+    if dataset.digest != stored.dataset_hash:
+        raise InputError(f"{test.data}: the data changed while the study ran; launch again")
+    return dataset, References(np.array(stored.costs, dtype=np.float64), stored.sources, [])

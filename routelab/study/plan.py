@@ -1,0 +1,150 @@
+"""A study file as a checked list of runs. Planning writes nothing, and needs torch only for checkpoints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from routelab.config.arms import Arm, effective_settings, shown
+from routelab.config.base import flatten
+from routelab.config.loading import Study, load_run, load_study
+from routelab.config.scoring import ScoringSettings
+from routelab.errors import InputError
+from routelab.instances.datasets import load_dataset
+from routelab.study.folder import RunFolder, StudyFolder
+from routelab.study.jobs import Job
+from routelab.study.keys import run_key, run_keys, scoring_key
+from routelab.study.records import ArmRecord, Manifest, ScoringRecord
+from routelab.study.run_files import read_record
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    tests: dict[str, ScoringSettings]  # by scoring key
+    jobs: list[Job]  # every arm with every seed, one seed after another
+    notices: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.study.settings.name
+
+    def manifest(self) -> Manifest:
+        study = self.study
+        keys: dict[str, dict[int, str | None]] = {arm.name: {} for arm in study.arms}
+        for job in self.jobs:
+            keys[job.arm][job.seed] = job.key
+        return Manifest(
+            name=self.name,
+            factors={
+                factor: list(dict.fromkeys(arm.levels[factor] for arm in study.arms))
+                for factor in study.control.levels
+            },
+            control=study.control.name,
+            seeds=study.settings.seeds,
+            margin=study.settings.margin,
+            arms=[
+                ArmRecord(
+                    name=arm.name,
+                    levels=arm.levels,
+                    settings=flatten(arm.settings.model_dump()),
+                    run_keys=keys[arm.name],
+                )
+                for arm in study.arms
+            ],
+            tests=[
+                ScoringRecord(name=test.title, key=key, data=test.data, decoding=test.label)
+                for key, test in self.tests.items()
+            ],
+        )
+
+    def differences(self, arm: Arm) -> dict[str, str]:
+        """The resolved settings in which an arm differs from the control."""
+        control = effective_settings(self.study.control.settings)
+        return {
+            key: shown(value)
+            for key, value in effective_settings(arm.settings).items()
+            if value != control[key]
+        }
+
+    def missing_jobs(self, folder: StudyFolder, *, retry_failed: bool = False) -> list[Job]:
+        return [job for job in self.jobs if _is_missing(job, folder.run(job.key), retry_failed)]
+
+
+def plan_study(path: Path, overrides: Sequence[str] = ()) -> Plan:
+    """Raises InputError for anything that would otherwise stop the study later."""
+    study = load_study(path, overrides, _read_architecture)
+    for arm in study.arms:
+        _check_checkpoint(arm)
+    tests: dict[str, ScoringSettings] = {}
+    notices = _budget_notices(study.arms)
+    for position, test in enumerate(study.tests):
+        try:
+            dataset = load_dataset(test.data, test.limit)
+            twin = tests.setdefault(scoring_key(test), test)
+        except InputError as error:
+            raise study.document.error(("test", position, "data"), str(error)) from None
+        if twin is not test:
+            raise study.document.error(("test", position), f"this repeats the test '{twin.title}'")
+        for arm in study.arms:
+            if (problem := arm.settings.problem.name) != dataset.problem:
+                cause = (
+                    f"{test.data} holds {dataset.problem} data, but the arm '{arm.name}' solves the {problem}"
+                )
+                raise study.document.error(("test", position, "data"), cause)
+        notices += [f"left out of '{test.title}': {refusal}" for refusal in dataset.refused] + dataset.notices
+
+    seeds = study.settings.seeds
+    keys = {arm.name: run_keys(arm.settings, seeds) for arm in study.arms}
+    owners: dict[str, str] = {}
+    for name, by_seed in keys.items():
+        if (owner := owners.setdefault(by_seed[seeds[0]], name)) != name:
+            raise study.document.error(
+                ("arms", name), f"'{owner}' and '{name}' start from copies of one file"
+            )
+    jobs = [
+        Job(keys[arm.name][seed], arm.name, seed, arm.settings, arm.levels, tests)
+        for seed in seeds
+        for arm in study.arms
+    ]
+    return Plan(study, tests, jobs, notices)
+
+
+def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:
+    arm = load_run(path, overrides, _read_architecture)
+    _check_checkpoint(arm)
+    return Job(run_key(arm.settings, seed), arm.name, seed, arm.settings)
+
+
+def _is_missing(job: Job, folder: RunFolder, retry_failed: bool) -> bool:
+    record = read_record(folder)
+    if record is None:
+        return True
+    if record.status == "failed":
+        return retry_failed or not record.would_repeat
+    return record.status != "finished" or not all(folder.scores(key).exists() for key in job.tests)
+
+
+def _budget_notices(arms: list[Arm]) -> list[str]:
+    budgets = [arm.settings.budget.model_dump(exclude_none=True) for arm in arms]
+    trained = list(dict.fromkeys(shown(budget) for budget in budgets if any(budget.values())))
+    if len(trained) < 2:
+        return []
+    return [f"the arms have different budgets, {' and '.join(trained)}, so a difference may come from those"]
+
+
+def _read_architecture(path: Path) -> dict[str, Any]:
+    from routelab.evaluation.policy_files import load_policy
+
+    return load_policy(path).settings.model_dump(exclude={"checkpoint"})
+
+
+def _check_checkpoint(arm: Arm) -> None:
+    if arm.settings.model.checkpoint is None:
+        return
+    from routelab.evaluation.policy_files import starting_policy
+
+    try:
+        starting_policy(arm.settings, seed=0)
+    except InputError as error:
+        raise arm.given.error(("model", "checkpoint"), str(error)) from None

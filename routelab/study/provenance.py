@@ -1,0 +1,32 @@
+"""Which code produced a run."""
+
+import subprocess
+import sys
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import routelab
+
+
+@cache
+def software() -> dict[str, str]:
+    found = {"routelab": routelab.__version__, "python": sys.version.split()[0]}
+    found |= {name: version(name) for name in ("torch", "numba", "numpy")}
+    checkout = Path(routelab.__file__).parents[1]
+    if (checkout / ".git").exists():
+        describe = [
+            "git",
+            "-C",
+            str(checkout),
+            "describe",
+            "--always",
+            "--dirty",
+            "--abbrev=12",
+            "--exclude=*",
+        ]
+        try:
+            found["commit"] = subprocess.check_output(describe, text=True, stderr=subprocess.DEVNULL).strip()
+        except (OSError, subprocess.CalledProcessError):
+            found["commit"] = "unknown"
+    return found

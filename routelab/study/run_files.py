@@ -1,0 +1,97 @@
+"""Reading and writing a run's record and journal."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from routelab.config.base import flatten
+from routelab.errors import InputError
+from routelab.files import replacing
+from routelab.study.folder import RunFolder, StudyFolder
+from routelab.study.jobs import Job
+from routelab.study.parsing import parse_journal, parse_record
+from routelab.study.records import JournalEntry, RunRecord
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    with replacing(path) as draft:
+        draft.write_text(record.model_dump_json(indent=1), encoding="utf-8")
+
+
+def read_record(folder: RunFolder) -> RunRecord | None:
+    try:
+        return parse_record(RunRecord, folder.record.read_bytes(), str(folder.record))
+    except FileNotFoundError:
+        return None
+
+
+def check_run_folder(folder: RunFolder, job: Job) -> None:
+    """Refuse a folder that holds anything but this very run."""
+    record = read_record(folder)
+    if record is None:
+        if StudyFolder(folder.path).manifest.exists() or any(folder.path.glob("*.pt")):
+            raise InputError(f"{folder.path}: this holds a study or other weights; use another --out")
+    elif record.key != job.key:
+        old = record.settings | {"seed": record.seed}
+        new = flatten(job.settings.model_dump()) | {"seed": job.seed}
+        changes = [f"{key} {old.get(key)}, not {new[key]}" for key in new if old.get(key) != new[key]]
+        cause = "; ".join(changes) or "its starting checkpoint or routelab's numerics differed"
+        raise InputError(f"{folder.path}: this holds a different run ({cause}); use another --out")
+
+
+def update_record(folder: RunFolder, job: Job, **changes: Any) -> RunRecord:
+    """Change a job's record, or begin it."""
+    record = read_record(folder) or RunRecord(
+        key=job.key,
+        arm=job.arm,
+        seed=job.seed,
+        role=job.role,
+        levels=job.levels,
+        settings=flatten(job.settings.model_dump()),
+        status="running",
+        started_ms=now_ms(),
+    )
+    record = record.model_copy(update=changes)
+    write_record(folder.record, record)
+    return record
+
+
+def end_record(folder: RunFolder, job: Job, status: str, **changes: Any) -> RunRecord:
+    """Close a record with what the journal says was spent."""
+    if entries := read_journal(folder):
+        changes |= {
+            "instances_seen": entries[-1].instances_seen,
+            "trajectories_seen": entries[-1].trajectories_seen,
+            "train_seconds": entries[-1].seconds,
+        }
+    return update_record(folder, job, status=status, ended_ms=now_ms(), **changes)
+
+
+def read_journal(folder: RunFolder) -> list[JournalEntry]:
+    try:
+        return parse_journal(folder.journal.read_bytes())
+    except FileNotFoundError:
+        return []
+
+
+class Journal:
+    """Appends each step once: a resumed run repeats the steps since its checkpoint."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._path = folder.journal
+        if self._path.exists():  # a crash can leave half a line
+            os.truncate(self._path, self._path.read_bytes().rfind(b"\n") + 1)
+        self._last_step = max((entry.step for entry in read_journal(folder)), default=-1)
+
+    def append(self, entry: JournalEntry) -> None:
+        if entry.step > self._last_step:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(entry.model_dump_json() + "\n")
+            self._last_step = entry.step
