@@ -1,7 +1,6 @@
 """The HTML page: one file with its figures inside. To add to it, add a Section in `_sections`."""
 
 import base64
-import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from routelab import __version__
+from routelab.config.arms import shown
 from routelab.reporting import figures
 from routelab.reporting.analysis import changed_settings
 from routelab.reporting.display import Row, TextTable, effects_table, shares_table, training_table
@@ -83,8 +83,8 @@ def _test_section(
     section, arms = Section(f"Test: {test.name}"), results.rows("arms", test.name)
     if not any(arm["seeds"] for arm in arms):
         return section
-    shown, note = _leading(results, arms, arms[0]["measure"], MAX_ROWS)
-    comparisons = [row for row in results.rows("comparisons", test.name) if row["arm"] in shown]
+    leading, note = _leading(results, arms, arms[0]["measure"], MAX_ROWS)
+    comparisons = [row for row in results.rows("comparisons", test.name) if row["arm"] in leading]
     # With one factor the effects repeat the comparisons.
     effects = results.rows("effects", test.name) if len(results.manifest.factors) > 1 else []
     if comparisons:
@@ -94,7 +94,7 @@ def _test_section(
         section.pictures.append(Picture(f"effects{suffix}", caption, forest))
         section.tables.extend([effects_table(results, test.name)] if effects else [])
         section.tables.append(shares_table(results, test.name))
-    points = figures.seed_points(results.rows("scores", test.name), shown)
+    points = figures.seed_points(results.rows("scores", test.name), leading)
     caption = f"Each seed's result. A line joins runs that saw the same training data.{note}"
     section.pictures.append(Picture(f"seeds{suffix}", caption, points))
     drawn, note = _leading(results, arms, arms[0]["measure"], MAX_TOURS)
@@ -125,11 +125,11 @@ def _example(
 
 def _training_section(runs: dict[str, list[PlannedRun]], results: Results) -> Section:
     section = Section("Training", [training_table(results)])
-    shown, note = _leading(results, results.rows("training"), "validation_cost", MAX_CURVES)
-    if any(len(run.validation["value"]) and run.status != "failed" for arm in shown for run in runs[arm]):
+    leading, note = _leading(results, results.rows("training"), "validation_cost", MAX_CURVES)
+    if any(len(run.validation["value"]) and run.status != "failed" for arm in leading for run in runs[arm]):
         caption = "Mean validation cost, in a band from the best seed to the worst."
         note += " The untrained start may be off the scale."
-        curves = figures.learning_curves({arm: runs[arm] for arm in shown})
+        curves = figures.learning_curves({arm: runs[arm] for arm in leading})
         section.pictures.append(Picture("curves", caption + note, curves))
     return section
 
@@ -154,7 +154,7 @@ def _provenance_section(study: TrackedStudy, runs: dict[str, list[PlannedRun]], 
 
     def changes(arm: str) -> str:
         changed = changed_settings(runs[arm][0].arm, control).items()
-        return "; ".join(f"{name}: {_shown(old)} → {_shown(new)}" for name, (old, new) in changed)
+        return "; ".join(f"{name}: {shown(old)} → {shown(new)}" for name, (old, new) in changed)
 
     def described(test: ScoringRecord) -> list[str]:
         key = next((str(run.key) for run in every_run if test.key in run.scores), "")
@@ -189,15 +189,11 @@ def _provenance_section(study: TrackedStudy, runs: dict[str, list[PlannedRun]], 
             listing(
                 "Tests", "Test Data Decoding Instances References Hash", list(map(described, manifest.tests))
             ),
-            listing("Software and hardware", "Item Value", [["seeds", _shown(manifest.seeds)], *counted]),
+            listing("Software and hardware", "Item Value", [["seeds", shown(manifest.seeds)], *counted]),
             listing(
                 "The control's settings",
                 "Setting Value",
-                [[name, _shown(value)] for name, value in control.settings.items()],
+                [[name, shown(value)] for name, value in control.settings.items()],
             ),
         ],
     )
-
-
-def _shown(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

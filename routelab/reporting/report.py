@@ -15,7 +15,7 @@ from routelab.reporting.evidence import gather
 from routelab.reporting.formats import to_csv, to_latex, to_markdown
 from routelab.reporting.results import Results, tabulate
 from routelab.reporting.summary import Summary, summarise
-from routelab.tracking.parsing import parse_record
+from routelab.study.parsing import parse_record
 from routelab.tracking.reader import TrackedStudy, open_study
 
 SUMMARY_FILE = "report.json"

@@ -16,7 +16,7 @@ HOST = "127.0.0.1"
 def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
     """Print the study's address. If its store has no server, this process becomes one."""
     study = open_study(folder, tracking_uri, None)
-    page = f"/#/experiments/{study.runs[STUDY_KEY].info.experiment_id}/runs"
+    page = f"/#/experiments/{study.runs[STUDY_KEY].info.experiment_id}/runs?workflowType=machine_learning"
     if not study.store.is_database:
         print(f"The study is on a server: open {public_uri(study.store.uri).rstrip('/')}{page}")
         return
@@ -29,7 +29,17 @@ def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": study.store.uri,  # other users can read a command line
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_LOGGING_LEVEL": "ERROR",
     }
-    options = ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    options = [
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--uvicorn-opts",
+        "--log-level critical",
+    ]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from routelab.errors import InputError
 from routelab.files import replacing
 from routelab.study.folder import StudyFolder
+from routelab.study.parsing import parse_record
 from routelab.study.records import FORMAT_VERSION
-from routelab.tracking.parsing import parse_record
 
 _SECRET_OPTION = re.compile(r"(?<=[?&])[^?&=]*(?:pass|pwd|token|secret|user|key|odbc)[^?&=]*=([^&]*)&?", re.I)
 _USER_INFO = re.compile(r"(?<=://)(?!/)(.*)@", re.S)

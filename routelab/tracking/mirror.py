@@ -16,8 +16,8 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from routelab.study.folder import RunFolder, StudyFolder
+from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import Manifest, RunRecord, ScoringRecord
-from routelab.tracking.parsing import folder_manifest, parse_journal, parse_record
 from routelab.tracking.store import FILE_TAG, KEY_TAG, RECORD_TAG, STUDY_KEY, Store
 
 STUDY_FILES = ("examples/*.json", "study.json")
@@ -127,12 +127,13 @@ class Mirror:
         arm = self.arms.get(record.key)
         name, levels = (arm.name, arm.levels) if arm else (record.arm, record.levels)
         role = "evidence" if arm else "tuning" if record.role == "tuning" else "superseded"
+        name = name if arm else f"{name} ({role})"  # grouping by arm must not mix these with the evidence
         reason = record.reason and record.reason[:MAX_REASON]
         brief = record.model_copy(update={"settings": {}, "levels": {}, "reason": reason})
         return {
             **{_safe(name): value for name, value in record.provenance.items()},
             **{FACTOR_TAG + _safe(factor): level for factor, level in levels.items()},
-            "mlflow.runName": f"{name[:200]} seed {record.seed}" + ("" if arm else f" ({role})"),
+            "mlflow.runName": f"{name[:200]} seed {record.seed}",
             "arm": name,
             "seed": str(record.seed),
             "role": role,

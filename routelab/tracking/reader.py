@@ -13,9 +13,9 @@ from mlflow.entities import Run
 
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
+from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import JournalEntry, Manifest, RunRecord
 from routelab.tracking.location import public_uri, remembered_uri
-from routelab.tracking.parsing import folder_manifest, parse_journal, parse_record
 from routelab.tracking.recorder import send_leftovers
 from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store, explained, store_uri
 

@@ -121,6 +121,7 @@ def test_statuses_and_roles(with_store):
         ("tuning", "KILLED", None),
         ("superseded", "FINISHED", None),
     }
+    assert [run.data.tags["arm"] for run in stored(folder)[1]].count(ON.name) == 1
 
 
 def test_a_renamed_arm_keeps_its_run_under_the_new_labels(with_store):
