@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ _REAL = re.compile(rf"[-+]?({_DIGITS}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 class Origin:
     place: str  # "study.yaml, line 3" or "--set seeds=5"
     folder: Path  # where relative paths start
+    block: str = ""  # the key around the value, for one that was lifted out of its file
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Document:
         return next(self.origins[key[:end]] for end in range(len(key), -1, -1) if key[:end] in self.origins)
 
     def error(self, key: Key, cause: str) -> InputError:
-        return InputError(": ".join(filter(None, [self.origin(key).place, dotted(key), cause])))
+        origin = self.origin(key)
+        name = ".".join(filter(None, [origin.block, dotted(key)]))
+        return InputError(": ".join(filter(None, [origin.place, name, cause])))
 
     def path(self, key: Key, text: str) -> Path:
         """The absolute form of a path that was written at `key`."""
@@ -55,8 +58,9 @@ class Document:
 
     def moved(self, values: dict[str, Any], source: Key, target: Key = ()) -> "Document":
         """A document of `values`, whose part at `target` was written at `source` in this one."""
+        block = dotted(source[:1] if target else source)  # a factor's own key is `target`
         inside = {
-            target + key[len(source) :]: origin
+            target + key[len(source) :]: replace(origin, block=block)
             for key, origin in self.origins.items()
             if key[: len(source)] == source
         }
