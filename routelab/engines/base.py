@@ -34,7 +34,7 @@ class Moves(Protocol):
         """(instance, trajectory, choice), without a gradient."""
 
     def chosen_log_probabilities(self) -> Tensor:
-        """(instance, trajectory, move) of the choices so far, with a gradient."""
+        """(instance, trajectory, move) of the choices so far, with a gradient. Zeros may follow them."""
 
 
 class Engine(ABC):

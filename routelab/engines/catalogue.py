@@ -1,20 +1,41 @@
 """Engines by name."""
 
+from importlib.util import find_spec
+
 import torch
 
 from routelab.engines.base import Engine
 from routelab.engines.plain import PlainEngine
 from routelab.errors import InputError
 
+DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda"}  # where each fast engine runs
+# The cuda engine is left out until benchmarks/gpu.py has passed on a real card.
+AUTOMATIC = {"cpu": "cpu"}
+
 
 def make_engine(name: str, device: torch.device, precision: str = "float32") -> Engine:
     if name == "auto":
-        name = "cpu" if device.type == "cpu" else "plain"
+        name = AUTOMATIC.get(device.type, "plain")
+    if not torch.cuda.is_available():
+        if DEVICE_TYPES.get(name) == "cuda":
+            raise InputError("engine: cuda needs a GPU, and PyTorch finds none here; choose auto")
+        if device.type == "cuda":
+            raise InputError(f"device: {device} is a GPU, and PyTorch finds none here")
     if name == "plain":
         return PlainEngine(precision)
-    if name != device.type:
+    if DEVICE_TYPES.get(name) != device.type:
         raise InputError(f"engine: {name} cannot run on the device {device}; choose auto or plain")
     # Imported here because loading the kernels takes a second.
-    from routelab.engines.cpu.engine import CpuEngine
+    if name == "cpu":
+        from routelab.engines.cpu.engine import CpuEngine
 
-    return CpuEngine(precision)
+        return CpuEngine(precision)
+    if find_spec("triton") is None or (
+        device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+    ):
+        raise InputError(
+            "engine: cuda needs Triton and a GPU of compute capability 8.0 or more; choose plain"
+        )
+    from routelab.engines.cuda.engine import CudaEngine
+
+    return CudaEngine(precision)

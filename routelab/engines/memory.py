@@ -1,6 +1,15 @@
-"""Recognises running out of memory, on any device."""
+"""How much memory a piece of a batch may take, and what running out looks like."""
 
 import torch
+
+CPU_PIECE_BYTES = 2**30
+
+
+def piece_bytes(device: torch.device) -> int:
+    """From the card's size rather than its free memory, so that a run's arithmetic is repeatable."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory) // 3
+    return CPU_PIECE_BYTES
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Job, Moves
+from routelab.engines.memory import piece_bytes
 from routelab.policy.decoder import Decoder, QueryIndex
-
-CPU_PIECE_BYTES = 2**30
 
 
 class PlainMoves:
@@ -53,7 +52,4 @@ class PlainEngine(Engine):
             floats = 2 * nodes * per_move + model.layers * per_layer
         else:
             floats = 2 * per_move + per_layer
-        # The card's size rather than its free memory, so that a run's arithmetic is repeatable.
-        cuda = device.type == "cuda"
-        room = torch.cuda.get_device_properties(device).total_memory // 3 if cuda else CPU_PIECE_BYTES
-        return max(1, int(room) // (4 * floats))
+        return max(1, piece_bytes(device) // (4 * floats))

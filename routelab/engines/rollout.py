@@ -65,6 +65,7 @@ def roll_out(
     log_probabilities = None
     if torch.is_grad_enabled():
         log_probabilities = torch.nn.functional.pad(moves.chosen_log_probabilities(), (int(forced), 0))
+        log_probabilities = log_probabilities[..., : actions.shape[2]]
     return Rollout(actions, rules.path(actions, nodes), log_probabilities)
 
 

@@ -20,40 +20,83 @@ from routelab.training.loss import log_likelihood, reinforce_loss
 TRACES = ["cvrp_qlast", "cvrp_q1_q2", "cvrp_regret_q2", "tsp_plain", "tsp_regret"]
 
 
-@pytest.fixture(params=["plain", "cpu"])
-def engine(request):
-    return make_engine(request.param, torch.device("cpu"))
+def cases(*quick_on_cuda):
+    """Triton's interpreter takes seconds for each, so most of the cuda engine's are slow tests."""
+    return pytest.mark.parametrize(
+        ("engine", "trace"),
+        [
+            pytest.param(
+                engine, name, marks=[pytest.mark.slow] * (engine == "cuda" and name not in quick_on_cuda)
+            )
+            for engine in ("plain", "cpu", "cuda")
+            for name in TRACES
+        ],
+        indirect=True,
+    )
 
 
-@pytest.fixture(params=TRACES)
-def trace(request):
+@pytest.fixture
+def device(request):
+    return (
+        request.getfixturevalue("gpu")
+        if request.node.callspec.params["engine"] == "cuda"
+        else torch.device("cpu")
+    )
+
+
+@pytest.fixture
+def engine(request, device):
+    return make_engine(request.param, device)
+
+
+@pytest.fixture
+def trace(request, device):
     arrays = dict(np.load(Path(__file__).parents[1] / "traces" / f"{request.param}.npz"))
 
     def named(prefix):
-        part = {k.removeprefix(prefix): torch.tensor(v) for k, v in arrays.items() if k.startswith(prefix)}
+        part = {
+            k.removeprefix(prefix): torch.tensor(v, device=device)
+            for k, v in arrays.items()
+            if k.startswith(prefix)
+        }
         return from_pomo(part, heads=4)
 
     problem = request.param.partition("_")[0]
     weights, architecture = named("weight/")
-    policy = Policy(problem, ModelSettings(**architecture))
+    policy = Policy(problem, ModelSettings(**architecture)).to(device)
     policy.load_state_dict(weights)
     points = arrays["coordinates"]
     demand = arrays.get("demand", np.zeros(points.shape[:2], int))
-    batch = Batch.of(Instances(problem, points, demand, np.full(2, arrays.get("capacity", 1))))
-    found = {name: torch.tensor(array) for name, array in arrays.items() if "/" not in name}
+    batch = Batch.of(Instances(problem, points, demand, np.full(2, arrays.get("capacity", 1))), device)
+    found = {name: torch.tensor(array, device=device) for name, array in arrays.items() if "/" not in name}
     # Our actions leave out the opening depot.
     for name in ("actions", "greedy_actions"):
         found[name] = found[name][..., policy.problem.depots :].long()
     return SimpleNamespace(policy=policy, batch=batch, gradients=named("gradient/")[0], **found)
 
 
-def recorded_draws(trace):
+class RecordedDraws:
     """Draws that fall in the middle of each recorded action's share."""
-    probabilities = trace.probabilities.double()
-    middles = (probabilities.cumsum(3) - probabilities / 2).gather(3, trace.actions[..., 1:, None])
-    return lambda move: middles[:, :, move - 1, 0].float().contiguous()
+
+    def __init__(self, trace):
+        probabilities = trace.probabilities.double()
+        middles = (probabilities.cumsum(3) - probabilities / 2).gather(3, trace.actions[..., 1:, None])
+        self.middles = middles[..., 0].permute(2, 0, 1).float()
+
+    def __call__(self, move):
+        return self.middles[min(move, len(self.middles)) - 1].contiguous()
+
+    def between(self, start, stop):
+        return torch.stack([self(move) for move in range(start, stop)])
 
 
+def same_moves(actions, recorded):
+    """An engine may go on after the last tour has ended, standing still."""
+    ours, rest = actions.tensor_split([recorded.shape[2]], dim=2)
+    return torch.equal(ours, recorded) and (rest == recorded[..., -1:]).all()
+
+
+@cases()
 def test_masks_and_probabilities(trace, engine):
     policy, batch, rules = trace.policy, trace.batch, trace.policy.rules
     nodes = batch.demand.shape[1]
@@ -73,12 +116,13 @@ def test_masks_and_probabilities(trace, engine):
     assert rules.finished(state).all()
 
 
+@cases("cvrp_regret_q2", "tsp_plain")
 def test_costs_loss_and_gradients(trace, engine):
-    draws = recorded_draws(trace)
+    draws = RecordedDraws(trace)
     rollout = roll_out(
         engine, trace.policy, trace.batch, range(20), forced=True, draws=draws, may_regret=True
     )
-    assert torch.equal(rollout.actions, trace.actions)
+    assert same_moves(rollout.actions, trace.actions)
     costs = path_lengths(unit_distances(trace.batch), rollout.paths)
     torch.testing.assert_close(costs, trace.cost)
     likelihood = log_likelihood(rollout, trace.batch.demand.shape[1], TrainSettings())
@@ -92,8 +136,9 @@ def test_costs_loss_and_gradients(trace, engine):
         torch.testing.assert_close(gradient, trace.gradients[name], atol=1e-5 * largest, rtol=1e-4, msg=name)
 
 
+@cases()
 def test_greedy_tours(trace, engine):
     with torch.no_grad():
         rollout = roll_out(engine, trace.policy, trace.batch, range(20), forced=True)
-    assert torch.equal(rollout.actions, trace.greedy_actions)
+    assert same_moves(rollout.actions, trace.greedy_actions)
     torch.testing.assert_close(path_lengths(unit_distances(trace.batch), rollout.paths), trace.greedy_cost)

@@ -1,0 +1,154 @@
+"""The engine itself."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+from triton import cdiv
+
+from routelab.config.run import ModelSettings
+from routelab.engines.base import Engine, Job, Moves
+from routelab.engines.cuda.compiling import compiled
+from routelab.engines.cuda.graphs import Card, Loop, Recording
+from routelab.engines.cuda.launching import MAX_HEAD_WIDTH, padded
+from routelab.engines.cuda.moves import BLOCK, CudaMoves, View
+from routelab.engines.cuda.norm import AddAndNormalise
+from routelab.engines.cuda.tiles import WORD_BITS, packed
+from routelab.engines.draws import KeyedDraws
+from routelab.engines.memory import piece_bytes
+from routelab.errors import InputError
+from routelab.policy.decoder import Decoder
+from routelab.policy.encoder import EncoderLayer, InstanceNorm
+from routelab.policy.policy import Policy
+from routelab.problems.base import Batch
+
+KEPT_ROUTINES = 2  # each holds its memory, and a batch's pieces come in two sizes at most
+PIECE_TRAJECTORIES = 2**17  # enough to fill a card; more would only take memory from runs that share it
+PIECE_NODES = 2**17
+
+
+@dataclass
+class _Routine:
+    """Work that is repeated. It runs as it is, then with compiled rules, and from then on as graphs."""
+
+    calls: int = 0
+    card: Card | None = None
+    recording: Recording | None = None
+    compiled_steps: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+
+
+def _view(policy: Policy, batch: Batch, state: Any) -> View:
+    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
+    return View(*index, packed(policy.rules.allowed(batch, state)))
+
+
+def _step(policy: Policy, batch: Batch, state: Any, action: Tensor) -> tuple[Any, View]:
+    state = policy.rules.step(batch, state, action)
+    return state, _view(policy, batch, state)
+
+
+class CudaEngine(Engine):
+    name = "cuda"
+    # Switches for finding a fault or the source of a gain.
+    compiles_rules = True
+    replays = True
+
+    def __init__(self, precision: str = "float32") -> None:
+        super().__init__(precision)
+        self._routines: dict[Hashable, _Routine] = {}
+        self._routine: _Routine | None = None  # the one being warmed up or captured
+
+    def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
+        first, second = layer.attention_norm, layer.feed_forward_norm
+        if not isinstance(first, InstanceNorm):
+            return super().encode_layer(layer, nodes)
+        nodes = AddAndNormalise.apply(nodes, layer.attention(nodes), first.weight, first.bias)
+        update = layer.contract(layer.expand(nodes).relu())
+        encoded: Tensor = AddAndNormalise.apply(nodes, update, second.weight, second.bias)
+        return encoded
+
+    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
+        if decoder.settings.head_width > MAX_HEAD_WIDTH:
+            raise InputError(f"model.head_width: the cuda engine goes up to {MAX_HEAD_WIDTH}; choose plain")
+        return CudaMoves(decoder, nodes, job, self.precision)
+
+    @torch.no_grad()
+    def play(
+        self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
+    ) -> Tensor:
+        """Always returns max_moves in all, so that no shape depends on the tours."""
+        assert isinstance(moves, CudaMoves)
+        count = moves.job.max_moves - made
+        table = None if draws is None else draws.between(made, made + moves.capacity)
+        # Every block of moves starts from these tensors and writes its outcome back into them.
+        carried = tree_map(torch.clone, (state, _view(policy, batch, state)))
+        done = torch.zeros_like(moves.made, dtype=torch.bool)
+        step = self._step_function(policy, batch, carried[0])
+
+        def block() -> None:
+            state, view = carried
+            for ahead in range(BLOCK):
+                state, view = step(batch, state, moves.choose_ahead(view, table, ahead))
+            for kept, new in zip(tree_leaves(carried), tree_leaves((state, view)), strict=True):
+                kept.copy_(new)
+            moves.made.add_(BLOCK)
+            done.copy_(policy.rules.finished(state).all())
+
+        loop = Loop(least=cdiv(batch.demand.shape[1] - made, BLOCK), most=cdiv(count, BLOCK), done=done)
+        if self._routine and self._routine.recording:
+            self._routine.recording.add_loop(loop, block)
+        else:
+            loop.run(block)
+        return moves.actions(count)
+
+    def _step_function(self, policy: Policy, batch: Batch, state: Any) -> Callable[..., Any]:
+        """Compiling takes seconds for each shape, which only repeated work earns back."""
+        step = partial(_step, policy)
+        if self._routine is None or not self.compiles_rules:
+            return step
+        steps, action = self._routine.compiled_steps, _view(policy, batch, state).row
+        if action.shape not in steps:
+            steps[action.shape] = compiled(step, batch, state, torch.zeros_like(action))
+        return steps[action.shape]
+
+    def repeat(self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor) -> Tensor:
+        key = (variant, *((tensor.shape, tensor.dtype) for tensor in inputs))
+        routine = self._routines[key] = self._routines.pop(key, _Routine())
+        if len(self._routines) > KEPT_ROUTINES:
+            del self._routines[next(iter(self._routines))]
+        routine.calls += 1
+        try:
+            return self._run(routine, work, inputs)
+        except BaseException:
+            self._routines.clear()  # a retry needs their memory
+            raise
+        finally:
+            self._routine, self.recording = None, False
+
+    def _run(self, routine: _Routine, work: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Tensor:
+        if routine.recording is None:
+            self._routine = routine if routine.calls > 1 else None
+            if routine.calls == 1 or not self.replays:
+                return work(*inputs)
+            if routine.card is None:
+                routine.card = Card(inputs[0].device)
+                with routine.card.aside():
+                    return work(*inputs)
+            routine.recording, self.recording = Recording(routine.card), True
+            routine.recording.capture(work, inputs)
+        return routine.recording.replay(inputs)
+
+    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+        channels, moves = model.heads * padded(model.head_width), (4 if model.regret else 2) * nodes
+        per_layer = nodes * (6 * model.width + 5 * channels + 2 * model.feed_forward)
+        if torch.is_grad_enabled():
+            record = 2 * channels + nodes + WORD_BITS + model.heads + 24
+            floats = moves * trajectories * record + (model.layers + 2) * per_layer
+        else:
+            floats = trajectories * (channels + 4 * nodes + 12 * moves) + 8 * nodes * nodes + 2 * per_layer
+        wanted = min(PIECE_TRAJECTORIES // trajectories, PIECE_NODES // nodes)
+        return max(1, min(wanted, piece_bytes(device) // (4 * floats)))

@@ -1,0 +1,71 @@
+"""Every kernel compiles for real cards, with the arguments that a rollout gives it. No GPU is needed."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from routelab.config.run import ModelSettings
+from routelab.engines.base import Job
+from routelab.policy.policy import Policy
+from routelab.problems.base import Context
+
+triton = pytest.importorskip("triton")
+
+from triton.backends.compiler import GPUTarget  # noqa: E402
+
+from routelab.engines.cuda.engine import CudaEngine  # noqa: E402
+
+SHARED_KIB = {80: 163, 90: 227}  # per block
+DESKTOP_SHARED_KIB = 99
+
+
+def built_kernels(patch, capability, nodes, trajectories, precision, greedy=False, **model):
+    """Goes through one move and its gradient, compiling each kernel instead of running it."""
+    built, run = {}, triton.JITFunction.run
+    driver = SimpleNamespace(
+        get_current_device=lambda: f"sm_{capability}",
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    patch.setattr(triton.runtime.driver, "_active", driver)
+
+    def build(kernel, *, grid, warmup, **arguments):
+        built[kernel.__name__] = run(kernel, grid=grid, warmup=True, **arguments)
+
+    patch.setattr(triton.JITFunction, "run", build)
+    policy, engine = Policy("cvrp", ModelSettings(layers=1, **model)), CudaEngine(precision)
+    embeddings = engine.encode(policy.encoder, torch.zeros(1, nodes, 3))
+    moves = engine.moves(policy.decoder, embeddings, Job(trajectories, 64, nodes))
+    node, draw = torch.zeros(1, trajectories, dtype=torch.int64), torch.zeros(1, trajectories)
+    index = policy.decoder.query_index(Context(node, node, draw), nodes)
+    moves.choose(index, torch.ones(1, trajectories, nodes, dtype=torch.bool), None if greedy else draw)
+    moves.chosen_log_probabilities().sum().backward()
+    return built
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"nodes": 101, "trajectories": 100, "precision": "float32"},
+        *(
+            pytest.param(case, marks=pytest.mark.slow)
+            for case in (
+                {"nodes": 21, "trajectories": 1, "precision": "tf32"},
+                {"nodes": 51, "trajectories": 20, "precision": "float32", "heads": 3, "head_width": 5},
+                {"nodes": 1001, "trajectories": 1000, "precision": "bfloat16", "greedy": True},
+                {"nodes": 2001, "trajectories": 100, "precision": "float32", "heads": 2, "head_width": 128},
+                {"nodes": 101, "trajectories": 100, "precision": "float32", "heads": 4, "head_width": 64},
+                {"nodes": 101, "trajectories": 100, "precision": "float32", "heads": 4, "head_width": 32},
+            )
+        ),
+    ],
+    ids=str,
+)
+def test_kernels_compile_within_shared_memory(monkeypatch, capability, case):
+    built = built_kernels(monkeypatch, capability, **case)
+    assert len(built) == 7
+    limit = SHARED_KIB[capability] if case.get("head_width", 16) > 64 else DESKTOP_SHARED_KIB
+    for name, kernel in built.items():
+        assert kernel.asm["cubin"] and kernel.metadata.shared <= 1024 * limit, name
