@@ -1,0 +1,292 @@
+"""One job of benchmarks/gpu.py."""
+
+import argparse
+import multiprocessing
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+
+from routelab.config.base import merge
+from routelab.config.decoding import Decoding
+from routelab.config.presets import resolve_run
+from routelab.engines.cuda import launching
+from routelab.engines.cuda.engine import CudaEngine
+from routelab.evaluation.policy_files import load_policy
+from routelab.evaluation.solving import solve
+from routelab.instances.generators import generate, standard_set
+from routelab.policy.policy import Policy
+from routelab.training.footprint import STEPS, peak_gpu_memory
+from routelab.training.loop import matmul_precision, train
+from routelab.training.trainer import Trainer
+
+PUBLISHED_CVRP20 = 6.17  # POMO, from all starts and without augmentation
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("job")
+parser.add_argument("--tiny", action="store_true", help="toy sizes on a CPU; the figures mean nothing")
+parser.add_argument("--no-graphs", action="store_true")
+parser.add_argument("--no-compile", action="store_true", help="leaves the problem's step uncompiled")
+parser.add_argument("--dot", default="tf32x3", help="the kernels' products in float32: --dot=bf16x3")
+parser.add_argument("--learn-seconds", type=float, default=100)
+OPTIONS = parser.parse_args()
+TINY = OPTIONS.tiny
+DEVICE = torch.device("cpu" if TINY else "cuda")
+CudaEngine.replays, CudaEngine.compiles_rules = not OPTIONS.no_graphs, not OPTIONS.no_compile
+launching.DOTS["float32"] = OPTIONS.dot
+
+
+def on_device():
+    if not TINY:
+        return nullcontext()
+    from tests.engines.simulated_gpu import simulated_gpu
+
+    return simulated_gpu()
+
+
+def settings_of(workload, engine="cuda", **changes):
+    """A workload is a problem and a size, after a preset if that is not pomo: regret-cvrp100."""
+    preset, _, problem = workload.rpartition("-")
+    name = problem.rstrip("0123456789")
+    given = {"preset": preset or "pomo", "engine": engine, "budget": {"instances": 10**9}}
+    given["problem"] = {"name": name, "size": 4 if TINY else int(problem.removeprefix(name))}
+    if TINY:
+        given["model"] = {"width": 8, "heads": 1, "layers": 1, "feed_forward": 8}
+        given |= {"train": {"batch_size": 2}, "validation": {"instances": 2, "points": 1}}
+    return resolve_run(merge(given, changes))
+
+
+def trainer_of(workload, engine="cuda", precision="float32"):
+    trainer = Trainer(settings_of(workload, engine, train={"precision": precision}), 0, DEVICE)
+    if trainer.settings.train.baseline == "rollout":  # past the warm-up, and between challenges
+        trainer.instances_seen = trainer.instance_budget // 2
+        trainer.baseline.epoch = trainer.settings.train.rollout_epochs // 2
+    return trainer
+
+
+def durations(work, seconds):
+    """Each kind of work here ends by reading its result, so the device is idle in between."""
+    times = []
+    while len(times) < (1 if TINY else 3) or (sum(times) < seconds and not TINY):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return times
+
+
+def warm_up(trainer):
+    started = time.perf_counter()
+    for _ in range(STEPS):
+        trainer.step()
+    return time.perf_counter() - started
+
+
+def machine():
+    if not TINY and not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU. --tiny tries the script without one.")
+    name = "a CPU, with simulated kernels and graphs" if TINY else torch.cuda.get_device_name()
+    print(f"{name}; torch {torch.__version__}, Triton {triton.__version__}")
+
+
+def run_tests(*arguments):
+    everything = [] if TINY else ["-m", "slow or not slow"]
+    sys.exit(pytest.main([*arguments, *everything, "-q", "--tb=line", "-p", "no:cacheprovider"]))
+
+
+def traces():
+    run_tests("tests/engines/test_traces.py", "-k", "cuda and tsp" if TINY else "cuda")
+
+
+def tests():
+    # Each replayed case compiles its rules, and the parity jobs cover them at full size.
+    run_tests("tests/engines/test_cuda.py", "-k", "decoding" if TINY else "not replay and not inductor")
+
+
+def parity(workload):
+    """Plain follows the cuda engine's tours, since rounding would turn a few of its own elsewhere."""
+    fast, plain = trainer_of(workload), trainer_of(workload, "plain")
+    play, played, agreed = fast.engine.play, {}, []
+
+    def remembered(*arguments):
+        """Keeps the sampled tours apart from a baseline's greedy ones. A replay refreshes the tensors."""
+        played[torch.is_grad_enabled()] = play(*arguments)
+        return played[torch.is_grad_enabled()]
+
+    def followed(policy, batch, moves, state, made, draws):
+        actions, rules = played[torch.is_grad_enabled()], policy.rules
+        for move, action in enumerate(actions.unbind(2)):
+            if (finished := rules.finished(state)).all():
+                return actions[..., :move]
+            index = policy.decoder.query_index(rules.context(batch, state), batch.demand.shape[1])
+            allowed = rules.allowed(batch, state)
+            with torch.no_grad():
+                own = moves.choose(index, allowed, draws(made + move) if draws else None)
+            agreed.append((own == action)[~finished])
+            moves.chosen.append(moves.log_probabilities(index, allowed).gather(2, action[..., None]))
+            state = rules.step(batch, state, action)
+        return actions
+
+    fast.engine.play, plain.engine.play = remembered, followed
+    fast.engine.piece_size = plain.engine.piece_size = lambda *arguments: fast.settings.train.batch_size
+    passed = True
+    for stage in ("as it is", "compiled", "captured", "replayed"):
+        plain.policy.load_state_dict(fast.policy.state_dict())
+        agreed.clear()
+        ours, theirs = fast.step(), plain.step()
+        error = float((fast.gradient - plain.gradient).norm() / plain.gradient.norm())
+        other = float((~torch.cat(agreed)).double().mean())
+        losses = f"loss {ours['train/loss']:.5f} against {theirs['train/loss']:.5f}"
+        print(f"{stage}: gradient off by {error:.1e}, {other:.1e} of moves differ, {losses}")
+        passed &= error < 2e-3 and other < 1e-3
+    sys.exit(not passed)
+
+
+def large_parity():
+    """Near ties send some greedy tours elsewhere, so only the mean of the checked costs must agree."""
+    for workload, mode, count in [
+        ("cvrp1000", "multistart", 2),
+        ("tsp200", "sample:64", 8),
+        ("cvrp50", "beam:8", 32),
+    ]:
+        settings = settings_of(workload)
+        policy = Policy(settings.problem.name, settings.model).to(DEVICE)
+        instances = generate(settings.problem, 0, "benchmark", 0, 1 if TINY else count)
+        ours, theirs = (
+            solve(policy, instances, Decoding(decode=mode), engine=e).costs for e in ("cuda", "plain")
+        )
+        print(f"{workload} {mode}: mean cost {ours.mean():.4f} against {theirs.mean():.4f}")
+        assert abs(ours.mean() / theirs.mean() - 1) < 0.02
+
+
+def timing(workload):
+    precisions = ["float32", "tf32", "bfloat16"] if workload == "cvrp100" else ["float32"]
+    for engine, precision in [("plain", "float32"), *(("cuda", precision) for precision in precisions)]:
+        with matmul_precision(precision, DEVICE.type):
+            trainer = trainer_of(workload, engine, precision)
+            start = warm_up(trainer)
+            times = durations(trainer.step, 1.5)
+        step = statistics.median(times)
+        if engine == "plain":
+            reference = step
+        spread = f"{1e3 * min(times):.2f} to {1e3 * max(times):.2f} over {len(times)}"
+        print(f"{engine} {precision}: {1e3 * step:.2f} ms a step ({spread})", end=", ")
+        print(f"{reference / step:.1f} times plain; first {STEPS} steps {start:.1f} s")
+
+
+def evaluation_timing():
+    settings, decoding = settings_of("cvrp100"), Decoding(augment=1 if TINY else 8)
+    policy = Policy("cvrp", settings.model).to(DEVICE)
+    instances = generate(settings.problem, 0, "benchmark", 0, 2 if TINY else 500)
+    for engine in ("plain", "cuda"):
+        solve(policy, instances[:2], Decoding(), engine=engine)
+        seconds = statistics.median(
+            durations(lambda e=engine: solve(policy, instances, decoding, engine=e), 1)
+        )
+        print(
+            f"{engine}: {len(instances) / seconds:.0f} CVRP100 instances/s, {decoding.label}, tours checked"
+        )
+
+
+def packed_run(number, barrier, rates):
+    """All run together, and then the first runs alone."""
+    with on_device():
+        trainer = trainer_of("cvrp20")
+        warm_up(trainer)
+        for slot in (number, None if number else len(rates) - 1):
+            barrier.wait(600 if TINY else 50)
+            if slot is not None:
+                rates[slot] = trainer.settings.train.batch_size / statistics.mean(durations(trainer.step, 3))
+
+
+def packed():
+    spawn, count = multiprocessing.get_context("spawn"), 2 if TINY else 4
+    barrier, rates = spawn.Barrier(count), spawn.Array("d", count + 1)
+    runs = [spawn.Process(target=packed_run, args=(number, barrier, rates)) for number in range(count)]
+    for run in runs:
+        run.start()
+    for run in runs:
+        run.join()
+    assert not any(run.exitcode for run in runs)
+    print(f"CVRP20 instances/s: {rates[count]:.0f} alone, {sum(rates[:count]):.0f} in {count} runs together")
+    if not TINY:
+        print(f"one run needs {peak_gpu_memory(settings_of('cvrp20')) / 2**30:.2f} GiB")
+
+
+def learn(kind):
+    """plain and cuda see the same instances, so their curves should lie together. long goes further."""
+    budget = {"instances": 8 if TINY else 64 * 800}
+    if kind == "long":
+        budget = {"instances": None, "seconds": 1 if TINY else OPTIONS.learn_seconds}
+    settings = settings_of("cvrp20", "plain" if kind == "plain" else "cuda", budget=budget)
+
+    def observe(progress):
+        if progress.validation_index is not None:
+            print(f"{progress.instances_seen:>9} instances: {progress.metrics['validation/cost']:.4f}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        train(settings, 0, Path(folder), device=DEVICE.type, observe=observe)
+        policy = load_policy(Path(folder) / "policy.pt").to(DEVICE)
+    instances = standard_set(settings.problem)[: 2 if TINY else None]
+    cost = solve(policy, instances, Decoding(), engine=settings.engine).costs.mean()
+    print(
+        f"standard set: {cost:.4f}, {cost / PUBLISHED_CVRP20 - 1:+.2%} from the published {PUBLISHED_CVRP20}"
+    )
+
+
+def kernel_times(trainer):
+    """Milliseconds and launches in one step, by kernel."""
+    with torch.profiler.profile() as profiler:
+        trainer.step()
+    kernels = [event for event in profiler.key_averages() if event.device_type.name == "CUDA"]
+    return {event.key: (event.device_time_total / 1e3, event.count) for event in kernels}
+
+
+def profile(workload="cvrp100"):
+    trainer = trainer_of(workload)
+    warm_up(trainer)
+    times = kernel_times(trainer)
+    print(f"{sum(ms for ms, _ in times.values()):.2f} ms in {sum(n for _, n in times.values())} launches")
+    for name, (ms, count) in sorted(times.items(), key=lambda item: item[1], reverse=True)[:25]:
+        print(f"{ms:7.3f} ms {count:5} {name[:90]}")
+
+
+def tune(workload="cvrp100"):
+    """Tries each tiling on all five kernels at once. The best for each belongs in launching.TILINGS."""
+    CudaEngine.replays = CudaEngine.compiles_rules = False
+    trainer, defaults = trainer_of(workload), dict(launching.TILINGS)
+    print("ms a step in", ", ".join(defaults))
+    tilings = [None, (16, 128, 32, 4, 1), (32, 128, 16, 4, 2), (32, 128, 64, 8, 2), (32, 32, 128, 2, 2)]
+    tilings += [(64, 32, 32, 4, 2), (64, 64, 64, 4, 1), (64, 128, 32, 8, 1), (128, 32, 128, 8, 2)]
+    for tiling in tilings[: 2 if TINY else None]:
+        launching.TILINGS.update(dict.fromkeys(defaults, launching.Tiling(*tiling)) if tiling else defaults)
+        try:
+            trainer.step()
+            times = kernel_times(trainer)
+            print(tiling or "defaults", *(f"{times.get(name, [0])[0]:.2f}" for name in defaults))
+        except triton.OutOfResources as error:
+            print(tiling, error)
+
+
+if __name__ == "__main__":
+    jobs = [
+        machine,
+        traces,
+        tests,
+        parity,
+        large_parity,
+        timing,
+        evaluation_timing,
+        packed,
+        learn,
+        profile,
+        tune,
+    ]
+    name, *argument = OPTIONS.job.split(":")
+    with on_device():
+        {job.__name__: job for job in jobs}[name](*argument)
