@@ -33,10 +33,15 @@ def evaluate(
     draw: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Draws the first 100 tours of each DATA.")
     ] = None,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="F.py", help="A plug-in that the policy uses. May be repeated."),
+    ] = None,
 ) -> None:
     """Score a policy: costs, and gaps to the best known solutions."""
     from pydantic import ValidationError
 
+    from routelab.config.plugin_files import read_plugin, use_plugins
     from routelab.config.scoring import ScoringSettings
 
     if engine not in ("auto", "plain", "cpu", "cuda"):
@@ -52,6 +57,7 @@ def evaluate(
     if temperature != 1 and tests[0].mode != "sample":
         raise InputError("--temperature: it applies only to --decode sample:N")
 
+    use_plugins(map(read_plugin, plugin or []))
     from routelab.cli.scores import Outputs, score_and_show
 
     outputs = Outputs(table=out, solutions=tours, pictures=draw)

@@ -9,11 +9,17 @@ import typer
 from routelab.errors import InputError
 from routelab.shipped import shipped_folder
 
-PATTERNS = ("ablations/**/*.yaml", "search_spaces/**/*.yaml", "reports/*.py")
+PATTERNS = (
+    "ablations/**/*.yaml",
+    "search_spaces/**/*.yaml",
+    "reports/*.py",
+    "examples/*.py",
+    "examples/*.yaml",
+)
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where they go.")] = Path()) -> None:
-    """Copy the shipped studies, search spaces and report scripts. Existing files are kept."""
+    """Copy the shipped studies, search spaces, examples and report scripts. Existing files are kept."""
     root = shipped_folder()
     for source in sorted(path for pattern in PATTERNS for path in root.glob(pattern)):
         target = folder / source.relative_to(root)

@@ -15,8 +15,8 @@ from joblib import cpu_count  # type: ignore[import-untyped]
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from routelab.config.scoring import ScoringSettings
-from routelab.engines.catalogue import make_engine
+from routelab.config.scoring import ScoringSettings, check_reference
+from routelab.engines.catalogue import engine_for
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.references import References, reference_costs
@@ -66,8 +66,9 @@ def score_and_show(
     if threads:
         torch.set_num_threads(workers)
     policy = load_policy(checkpoint).to(_device(device, engine))
-    make_engine(engine, policy.device)  # refuses a mismatch before any reference is solved
-    datasets = [load_dataset(test.data, test.limit, policy.problem_name) for test in tests]
+    engine_for(policy, engine)  # refuses a mismatch before any reference is solved
+    check_reference(tests[0], policy.problem_name)
+    datasets = [load_dataset(test.data, test.limit, policy.problem.data) for test in tests]
     names = [name for dataset in datasets for name in dataset.names]
     tables = []
     for number, (test, dataset) in enumerate(zip(tests, datasets, strict=True), 1):

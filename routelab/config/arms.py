@@ -12,6 +12,7 @@ from routelab.config.base import flatten, merge
 from routelab.config.messages import explaining, nearest, setting_keys, unknown_key
 from routelab.config.presets import resolve_run
 from routelab.config.run import RunSettings
+from routelab.config.schema import run_schema
 from routelab.config.study import MAX_ARMS, MAX_RUNS, StudySettings
 from routelab.config.yaml_files import Document, Key, nest
 from routelab.errors import InputError
@@ -43,7 +44,7 @@ def effective_settings(settings: RunSettings) -> dict[str, Any]:
 
 
 def resolve(given: Document) -> RunSettings:
-    with explaining(given, RunSettings):
+    with explaining(given, run_schema()):
         return resolve_run(given.values)
 
 
@@ -154,7 +155,7 @@ def _grid_name(levels: dict[str, str]) -> str:
 
 
 def _check_factors(factors: list[str], document: Document) -> None:
-    known = setting_keys(RunSettings)
+    known = setting_keys(run_schema())
     for factor in factors:
         if factor not in known:
             raise document.error(("factors", factor), unknown_key(factor, known, known))

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
 from routelab.config.messages import explaining, setting_keys
+from routelab.config.plugin_files import read_plugin, use_plugins
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.config.study import StudySettings
 from routelab.config.yaml_files import Document, Origin, overridden, read_document
+from routelab.errors import InputError
 
 DEFAULT_TEST_INSTANCES = 1000
 
@@ -32,6 +34,7 @@ def load_study(path: Path, overrides: Sequence[str], read_architecture: Architec
     given = {key: value for key, value in document.values.items() if value is not None or key not in known}
     with explaining(document, StudySettings, [f"run.{key}" for key in setting_keys(RunSettings)]):
         settings = StudySettings.model_validate({"name": path.stem} | given)
+    _use_listed_plugins(document)
     arms = expand_arms(settings, document, read_architecture)
     control = find_control(settings, arms, document)
     tests = [_default_test(control)] if settings.test is None else _located_tests(settings.test, document)
@@ -44,15 +47,29 @@ def load_run(path: Path | None, overrides: Sequence[str], read_architecture: Arc
     for block in ("factors", "arms"):
         if document.values.get(block):
             raise document.error((block,), "train runs one configuration; use launch for a study")
+    _use_listed_plugins(document)
+    document.values.pop("plugins", None)
     if isinstance(document.values.get("run"), dict):
         document = document.moved(document.values["run"], ("run",))
     given = with_checkpoint(reduce(overridden, overrides, document), read_architecture)
     return Arm(path.stem if path else "run", {}, given, resolve(given))
 
 
+def _use_listed_plugins(document: Document) -> None:
+    names = document.values.get("plugins") or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise document.error(("plugins",), "expected a list of files, as in [my_idea.py]")
+    paths = dict.fromkeys(document.path(("plugins", place), name) for place, name in enumerate(names))
+    try:
+        plugins = [read_plugin(path) for path in paths]
+    except InputError as error:
+        raise document.error(("plugins",), str(error)) from None
+    use_plugins(plugins)
+
+
 def _default_test(control: Arm) -> ScoringSettings:
     problem = control.settings.problem
-    data = f"{problem.distribution}:{problem.name}{problem.size}"
+    data = f"{problem.distribution}:{problem.data}{problem.size}"
     return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none")
 
 

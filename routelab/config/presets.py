@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from routelab.config.base import merge
+from routelab.config.parts import KINDS, chosen_parts, data_of
 from routelab.config.run import RunSettings, default_capacity
+from routelab.config.schema import run_schema
 
 
 def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
@@ -32,8 +34,14 @@ def resolve_run(given: Mapping[str, Any]) -> RunSettings:
     """
     problem = given.get("problem")
     problem_name = problem.get("name") if isinstance(problem, Mapping) else None
-    run = RunSettings.model_validate(merge(preset_defaults(given.get("preset"), problem_name), given))
-    derived: dict[str, Any] = {"train": {"trajectories": run.trajectories}}
-    if run.problem.name == "cvrp" and run.problem.capacity is None:
-        derived["problem"] = {"capacity": default_capacity(run.problem.size)}
-    return RunSettings.model_validate(merge(run.model_dump(), derived))
+    run = run_schema().model_validate(
+        merge(preset_defaults(given.get("preset"), data_of(problem_name)), given)
+    )
+    resolved, chosen = run.model_dump(), {part.name for part in chosen_parts(run)}
+    # The options of a part that this run does not use must not tell it from an otherwise equal run.
+    for block in (resolved[name] for name, _ in KINDS.values()):
+        block["options"] = {name: own for name, own in block["options"].items() if name in chosen}
+    resolved["train"]["trajectories"] = run.trajectories
+    if run.problem.data == "cvrp" and run.problem.capacity is None:
+        resolved["problem"]["capacity"] = default_capacity(run.problem.size)
+    return RunSettings.model_validate(resolved)

@@ -6,10 +6,10 @@ from pydantic import Field, field_validator, model_validator
 
 from routelab.config.base import Count, Settings
 from routelab.config.decoding import Decoding
+from routelab.config.parts import Options, data_of, parts_of
 
 MAX_SIZE = 2_000
 MAX_DEMAND = 9
-QUERY_TERMS = ("q1", "q2", "q_last")
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -20,17 +20,27 @@ def default_capacity(size: int) -> int:
 
 
 class ProblemSettings(Settings):
-    name: Literal["cvrp", "tsp"] = "cvrp"
+    name: str = "cvrp"
     """The routing problem."""
     size: Count = Field(default=20, ge=1, le=MAX_SIZE)
     """Customers, or cities."""
     capacity: Count | None = Field(default=None, ge=MAX_DEMAND, le=10**9)
     """Vehicle capacity. By default 20, 30 and 40 up to 10, 20 and 50 customers, and 50 beyond."""
-    distribution: Literal["uniform", "clustered", "mixed"] = "uniform"
+    distribution: str = "uniform"
     """How training and validation points are placed."""
+    options: Options = Field(default={})
+    """Settings of a plug-in problem or generator, under its name."""
+
+    @property
+    def data(self) -> str:
+        return data_of(self.name)
 
 
 class ModelSettings(Settings):
+    policy: str = "attention"
+    """The network. pointer is an LSTM for the TSP, with no heads, layers or query terms."""
+    encoder: str = "attention"
+    """The kind of encoder layer."""
     query: str = "q_last"
     """The decoder's query: q_last, plus q1 (graph mean) and q2 (depot or first city) if named."""
     regret: bool = False
@@ -57,14 +67,16 @@ class ModelSettings(Settings):
     """forced starts trajectory i at customer i. chosen lets the policy pick."""
     checkpoint: str | None = None
     """A policy file to start from: routelab's, AM's, POMO's or LCH-Regret's."""
+    options: Options = Field(default={})
+    """Settings of a plug-in policy, encoder or query term, under its name."""
 
     @field_validator("query")
     @classmethod
     def _canonical_query(cls, text: str) -> str:
         terms = [term.strip() for term in text.split("+")]
         for term in terms:
-            if term not in QUERY_TERMS:
-                raise ValueError(f"unknown query term {term!r}; the terms are {', '.join(QUERY_TERMS)}")
+            if term not in (known := parts_of("query_term")):
+                raise ValueError(f"unknown query term {term!r}; the terms are {', '.join(known)}")
             if terms.count(term) > 1:
                 raise ValueError(f"the query names {term} twice")
         if "q_last" not in terms:
@@ -96,9 +108,11 @@ class TrainSettings(Settings):
     """Instances per step."""
     trajectories: Count | None = Field(default=None, ge=1, le=100_000)
     """Trajectories per instance. By default the problem's size for the pomo baseline, else 1."""
-    baseline: Literal["pomo", "rollout", "exponential", "critic", "none"] = "pomo"
+    baseline: str = "pomo"
     """What a trajectory's cost is compared with."""
-    optimiser: Literal["adam", "adamw"] = "adam"
+    loss: str = "reinforce"
+    """What is minimised."""
+    optimiser: str = "adam"
     """adam adds weight decay to the gradient; adamw decouples it."""
     lr: float = Field(default=1e-4, gt=0)
     """Peak learning rate."""
@@ -130,6 +144,8 @@ class TrainSettings(Settings):
     """rollout: the level of the challenge's one-sided paired t-test."""
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     """Precision of the encoder's matrix products. tf32 equals float32 on a CPU."""
+    options: Options = Field(default={})
+    """Settings of a plug-in baseline, loss or optimiser, under its name."""
 
 
 class ValidationSettings(Decoding):
@@ -168,8 +184,12 @@ class RunSettings(Settings):
                 "train.baseline: pomo compares an instance's trajectories, so train.trajectories must be"
                 " at least 2; with one trajectory use the rollout baseline"
             )
-        if self.problem.name == "tsp" and self.problem.capacity is not None:
+        if self.problem.data == "tsp" and self.problem.capacity is not None:
             raise ValueError("problem.capacity: a tsp has no capacity")
-        if self.problem.name == "tsp" and self.problem.size < 2:
+        if self.problem.data == "tsp" and self.problem.size < 2:
             raise ValueError("problem.size: a tsp needs at least 2 cities")
+        if self.model.policy == "pointer" and self.problem.data != "tsp":
+            raise ValueError("model.policy: the pointer network solves only the tsp")
+        if self.model.policy != "attention" and self.engine not in ("auto", "plain"):
+            raise ValueError(f"engine: the policy {self.model.policy} runs on plain only; use auto")
         return self

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from routelab.config.base import Count
 from routelab.config.decoding import Decoding
+from routelab.config.parts import data_of
+from routelab.errors import InputError
 
 
 class ScoringSettings(Decoding):
@@ -23,3 +25,10 @@ class ScoringSettings(Decoding):
     @property
     def title(self) -> str:
         return self.name or f"{PurePath(self.data).name} {self.label}"
+
+
+def check_reference(scoring: ScoringSettings, problem: str) -> None:
+    """Supplied tours and PyVRP answer the plain CVRP and TSP, so another problem's gap to them misleads."""
+    from_tours = scoring.reference == "auto" or scoring.reference.lower().endswith((".sol", ".tour", ".pkl"))
+    if from_tours and problem != data_of(problem):
+        raise InputError(f"{problem} has no solver; set reference to none, or to a text file of costs")

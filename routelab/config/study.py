@@ -33,6 +33,8 @@ class Resources(Settings):
 class StudySettings(Settings):
     name: str
     """Names the MLflow experiment and the default folder. By default the file's name."""
+    plugins: list[str] = Field(default=[], max_length=100)
+    """Python files that add parts: query terms, encoders, baselines, losses and more."""
     run: dict[str, Any] = Field(default={})
     """The run settings that every arm shares."""
     factors: dict[str, Annotated[list[Any], Field(min_length=1)] | None] | None = None

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from routelab.config.run import ModelSettings
 from routelab.engines.draws import KeyedDraws
-from routelab.policy.decoder import Decoder, QueryIndex
+from routelab.policy.decoder import QueryIndex
 from routelab.policy.encoder import Encoder, EncoderLayer
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -44,12 +44,14 @@ class Engine(ABC):
     def __init__(self, precision: str = "float32") -> None:
         self.precision = precision
 
-    def encode(self, encoder: Encoder, features: Tensor) -> Tensor:
-        nodes: Tensor = encoder.embedding(features)
+    def encode(self, encoder: nn.Module, features: Tensor) -> Tensor:
+        nodes: Tensor = encoder.embedding(features) if isinstance(encoder, Encoder) else encoder(features)
         with torch.autocast(features.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
-            for layer in encoder.layers:
-                assert isinstance(layer, EncoderLayer)
-                nodes = self.encode_layer(layer, nodes)
+            for layer in encoder.layers if isinstance(encoder, Encoder) else ():
+                if type(layer) is EncoderLayer:
+                    nodes = self.encode_layer(layer, nodes)
+                else:
+                    nodes = layer(nodes, features).float()
         return nodes
 
     def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
@@ -57,7 +59,8 @@ class Engine(ABC):
         return encoded
 
     @abstractmethod
-    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves: ...
+    def moves(self, decoder: Any, nodes: Tensor, job: Job) -> Moves:
+        """The plain engine takes any StepDecoder, the fast ones only the attention policy's."""
 
     def play(
         self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None

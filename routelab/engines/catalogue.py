@@ -7,10 +7,19 @@ import torch
 from routelab.engines.base import Engine
 from routelab.engines.plain import PlainEngine
 from routelab.errors import InputError
+from routelab.policy.policy import Policy
 
 DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda"}  # where each fast engine runs
 # The cuda engine is left out until benchmarks/gpu.py has passed on a real card.
 AUTOMATIC = {"cpu": "cpu"}
+
+
+def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
+    if policy.settings.policy != "attention":
+        if name not in ("auto", "plain"):
+            raise InputError(f"engine: the policy {policy.settings.policy} runs on plain only; use auto")
+        name = "plain"
+    return make_engine(name, policy.device, precision)
 
 
 def make_engine(name: str, device: torch.device, precision: str = "float32") -> Engine:

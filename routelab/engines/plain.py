@@ -6,11 +6,11 @@ from torch import Tensor
 from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Job, Moves
 from routelab.engines.memory import piece_bytes
-from routelab.policy.decoder import Decoder, QueryIndex
+from routelab.policy.decoder import QueryIndex, StepDecoder
 
 
 class PlainMoves:
-    def __init__(self, decoder: Decoder, nodes: Tensor, job: Job) -> None:
+    def __init__(self, decoder: StepDecoder, nodes: Tensor, job: Job) -> None:
         self.decoder = decoder
         self.memory = decoder.remember(nodes)
         self.job = job
@@ -42,7 +42,7 @@ class PlainMoves:
 class PlainEngine(Engine):
     name = "plain"
 
-    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
+    def moves(self, decoder: StepDecoder, nodes: Tensor, job: Job) -> Moves:
         return PlainMoves(decoder, nodes, job)
 
     def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:

@@ -69,12 +69,6 @@ def roll_out(
     return Rollout(actions, rules.path(actions, nodes), log_probabilities)
 
 
-def path_lengths(distances: Tensor, paths: Tensor) -> Tensor:
-    """The length of each closed (instance, trajectory, stop) path, from (instance, node, node) distances."""
-    edges = paths * distances.shape[1] + paths.roll(-1, 2)
-    return distances.flatten(1).gather(1, edges.flatten(1)).view_as(paths).sum(dim=2)
-
-
 def unit_distances(batch: Batch) -> Tensor:
     x, y = batch.coordinates.unbind(2)
     return torch.hypot(x[:, :, None] - x[:, None, :], y[:, :, None] - y[:, None, :])

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from routelab.engines.base import Engine, Job
+from routelab.engines.plain import PlainMoves
 from routelab.engines.rollout import begin
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -31,6 +32,8 @@ def beam_search(engine: Engine, policy: Policy, batch: Batch, width: int) -> Ten
         best = torch.where(scores.isfinite(), best, best[:, :1])
         ancestry.append(best // nodes)
         taken.append(best % nodes)
+        if isinstance(moves, PlainMoves):
+            policy.decoder.follow(moves.memory, ancestry[-1])
         state = rules.step(batch, tree_map(lambda field: field[instance, ancestry[-1]], state), taken[-1])
 
     beam = torch.arange(width, device=scores.device).expand(instances, -1)

@@ -2,12 +2,14 @@
 
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import ValidationError
 
+from routelab.config.parts import parts_of
 from routelab.config.run import ModelSettings, RunSettings
 from routelab.errors import InputError
 from routelab.evaluation.foreign import Weights, from_am, from_pomo
@@ -16,7 +18,7 @@ from routelab.policy.policy import Policy
 
 FORMAT_VERSION = 1
 # A run may change these in the policy that it starts from. A part that this adds starts untrained.
-ADJUSTABLE = {"query", "regret", "logit_clip", "first_move", "checkpoint"}
+ADJUSTABLE = {"query", "regret", "logit_clip", "first_move", "checkpoint", "options"}
 
 
 def write_tensors(contents: dict[str, Any], path: Path) -> None:
@@ -45,6 +47,7 @@ def save_policy(policy: Policy, path: Path) -> None:
     contents = {
         "routelab_policy": FORMAT_VERSION,
         "problem": policy.problem_name,
+        "problem_options": policy.problem_options,
         "settings": policy.settings.model_dump(exclude={"checkpoint"}),
         "weights": policy.state_dict(),
     }
@@ -56,10 +59,12 @@ def load_policy(path: Path) -> Policy:
     contents = read_tensors(path)
     try:
         problem, weights, architecture = _translate(contents, path)
-        # Without storage, settings that the weights do not bear out cost no memory.
+        build = partial(Policy, problem, ModelSettings(**architecture), 0, contents.get("problem_options"))
+        # First without storage, so that settings which the weights do not bear out cost no memory.
         with torch.device("meta"):
-            policy = Policy(problem, ModelSettings(**architecture))
-        policy.load_state_dict({name: w.contiguous() for name, w in weights.items()}, assign=True)
+            build().load_state_dict(weights, assign=True)
+        policy = build()
+        policy.load_state_dict(weights)
     except KeyError as error:
         raise InputError(f"{path}: not a policy of routelab, AM, POMO or LCH-Regret: no {error}") from error
     except (ValidationError, RuntimeError, AttributeError, TypeError, ValueError) as error:
@@ -67,13 +72,14 @@ def load_policy(path: Path) -> Policy:
         raise InputError(f"{path}: the weights do not make a CVRP or TSP policy: {cause}") from error
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise InputError(f"{path}: some weights are NaN or infinite")
-    return policy.float().eval()
+    return policy.eval()
 
 
 def _translate(contents: dict[str, Any], path: Path) -> tuple[str, Weights, dict[str, Any]]:
     if "routelab_policy" in contents:
         if contents["routelab_policy"] > FORMAT_VERSION:
             raise InputError(f"{path}: written by a newer routelab; upgrade to open it")
+        _check_parts(contents, path)
         return contents["problem"], contents["weights"], contents["settings"]
     given = contents.get("model_state_dict", contents.get("model", contents))
     if "init_embed.weight" in given:
@@ -82,6 +88,14 @@ def _translate(contents: dict[str, Any], path: Path) -> tuple[str, Weights, dict
     else:
         weights, architecture = from_pomo(given)
     return "cvrp" if "encoder.embedding.depot.weight" in weights else "tsp", weights, architecture
+
+
+def _check_parts(contents: dict[str, Any], path: Path) -> None:
+    model = contents["settings"]
+    parts = [("problem", contents["problem"]), ("policy", model["policy"]), ("encoder", model["encoder"])]
+    for kind, name in parts + [("query_term", term) for term in model["query"].split("+")]:
+        if name not in parts_of(kind):
+            raise InputError(f"{path}: needs the plug-in that adds {name}; give it in `plugins:` or --plugin")
 
 
 def _am_arguments(path: Path) -> dict[str, Any]:
@@ -100,7 +114,7 @@ def _am_arguments(path: Path) -> dict[str, Any]:
 
 def starting_policy(settings: RunSettings, seed: int) -> Policy:
     """A new policy, with the weights of `model.checkpoint` if that is set."""
-    policy = Policy(settings.problem.name, settings.model, seed)
+    policy = Policy(settings.problem.name, settings.model, seed, settings.problem.options)
     if settings.model.checkpoint is None:
         return policy
     path = Path(settings.model.checkpoint)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from routelab.config.scoring import ScoringSettings
+from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.evaluation.references import References, reference_costs
 from routelab.evaluation.solving import solve
 from routelab.instances.datasets import Dataset, load_dataset
@@ -26,7 +26,8 @@ SCHEMA = pa.schema(
 
 def score(policy: Policy, scoring: ScoringSettings, *, engine: str = "auto", workers: int = 1) -> pa.Table:
     """One row an instance. `workers` processes solve the references that the cache lacks."""
-    dataset = load_dataset(scoring.data, scoring.limit, policy.problem_name)
+    dataset = load_dataset(scoring.data, scoring.limit, policy.problem.data)
+    check_reference(scoring, policy.problem_name)
     return score_dataset(policy, dataset, reference_costs(dataset, scoring, workers), scoring, engine=engine)
 
 

@@ -11,17 +11,17 @@ from torch import Tensor
 
 from routelab.config.decoding import Decoding
 from routelab.engines.base import Engine
-from routelab.engines.catalogue import make_engine
+from routelab.engines.catalogue import engine_for
 from routelab.engines.draws import Draws
 from routelab.engines.memory import is_out_of_memory
-from routelab.engines.rollout import path_lengths, roll_out
+from routelab.engines.rollout import roll_out
 from routelab.errors import InputError, RunError
 from routelab.evaluation.beam import beam_search
 from routelab.instances.distances import distances
 from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
-from routelab.problems.checker import PADDING, checked_costs
+from routelab.problems.checker import PADDING
 
 SAMPLES_AT_ONCE = 2048
 
@@ -46,10 +46,10 @@ def solve(
 
     Samples depend on the seed and on an instance's number, counted from `first_number`.
     """
-    if instances.problem != policy.problem_name:
+    if instances.problem != policy.problem.data:
         raise InputError(f"the policy solves the {policy.problem_name}, not the {instances.problem}")
     policy.eval()
-    runner = make_engine(engine, policy.device)
+    runner = engine_for(policy, engine)
     trajectories = instances.nodes if decoding.mode == "multistart" else decoding.count
     at_once = trajectories if decoding.mode == "beam" else min(trajectories, SAMPLES_AT_ONCE)
     batch_size = batch_size or runner.piece_size(policy.settings, instances.nodes, at_once, policy.device)
@@ -72,7 +72,7 @@ def solve(
                 ) from error
             batch_size = math.ceil(len(part) / 2)
     tours = _without_standstills(paths)
-    return Solutions(tours, checked_costs(instances, tours))
+    return Solutions(tours, policy.problem.check(instances, tours))
 
 
 def _keep_shortest(
@@ -88,7 +88,7 @@ def _keep_shortest(
     batch, matrix = Batch.of(part, policy.device), _distance_matrix(part, policy.device)
     shortest = np.full(len(part), math.inf)
     for found in _candidates(engine, policy, batch, decoding, seed, numbers):
-        lengths, winners = path_lengths(matrix, found).min(dim=1)
+        lengths, winners = policy.problem.costs(matrix, found).min(dim=1)
         best = found[torch.arange(len(part)), winners].cpu().numpy()
         best = np.pad(best, ((0, 0), (0, paths.shape[1] - best.shape[1])), mode="edge")
         better = lengths.cpu().numpy() < shortest

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from routelab.config.parts import find_part, parts_of
 from routelab.config.run import ProblemSettings
 from routelab.errors import InputError
 from routelab.instances import arrays, tsplib
@@ -18,7 +19,6 @@ from routelab.instances.types import Instances
 from routelab.instances.validation import MAX_ARRAY_BYTES, check_size
 
 SUFFIXES = (*tsplib.SUFFIXES, *arrays.SUFFIXES)
-SOURCES = ("standard", "uniform", "clustered", "mixed")
 GENERATED_COUNT = 1_000
 
 
@@ -67,7 +67,7 @@ def instance_hashes(instances: Instances) -> list[str]:
 
 def is_named_set(spec: str) -> bool:
     """Whether `spec` has the form standard:cvrp20, as opposed to a path."""
-    return re.fullmatch(r"[A-Za-z]{2,}:[^/\\.]*", spec.strip()) is not None
+    return re.fullmatch(r"[A-Za-z]\w+:[^/\\.]*", spec.strip()) is not None
 
 
 def load_dataset(spec: str, limit: int | None = None, problem: str | None = None) -> Dataset:
@@ -106,7 +106,9 @@ def data_fingerprint(spec: str) -> str:
     """Changes whenever the data or a solution supplied with it does. It parses no file."""
     if is_named_set(spec):
         source, problem = _parse_name(spec)
-        return f"{source}:{problem.name}{problem.size}"
+        plugin = find_part("generator", problem.distribution).plugin
+        code = hashlib.sha256(plugin.source).hexdigest() if plugin else ""
+        return f"{source}:{problem.name}{problem.size}{code}"
     digest = hashlib.sha256()
     for name, path in _data_files(_root(spec)).items():
         digest.update(name.encode(errors="replace"))
@@ -126,10 +128,11 @@ def _file_hash(path: Path) -> bytes:
 
 
 def _parse_name(spec: str) -> tuple[str, ProblemSettings]:
-    match = re.fullmatch(rf"({'|'.join(SOURCES)}):(cvrp|tsp)([0-9]{{1,9}})", "".join(spec.lower().split()))
+    sources = ["standard", *parts_of("generator")]
+    match = re.fullmatch(rf"({'|'.join(sources)}):(cvrp|tsp)([0-9]{{1,9}})", "".join(spec.lower().split()))
     if not match:
         raise InputError(
-            f"{spec}: a named set is one of {', '.join(SOURCES)}, then a problem and a size,"
+            f"{spec}: a named set is one of {', '.join(sources)}, then a problem and a size,"
             " as in standard:cvrp20 or clustered:tsp100"
         )
     source, name, size = match[1], match[2], int(match[3])

@@ -5,7 +5,9 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+from routelab.config.parts import find_part
 from routelab.config.run import MAX_DEMAND, ProblemSettings, default_capacity
+from routelab.errors import InputError
 from routelab.instances.types import Instances
 
 # Each block has a generator of its own, so any stretch of a stream is drawn without what precedes it.
@@ -24,15 +26,16 @@ def generate(problem: ProblemSettings, seed: int, purpose: str, start: int, coun
         _block(problem, np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, block))))
         for block in range(first, first + (skip + max(count, 1) - 1) // BLOCK + 1)
     ]
-    coordinates, demand = (np.concatenate(part)[skip : skip + count] for part in zip(*blocks, strict=True))
-    return _instances(problem, coordinates, demand)
+    fields = zip(*((block.coordinates, block.demand, block.capacity) for block in blocks), strict=True)
+    coordinates, demand, capacity = (np.concatenate(field)[skip : skip + count] for field in fields)
+    return Instances(problem.data, coordinates, demand, capacity)
 
 
 def standard_set(problem: ProblemSettings) -> Instances:
     """The 10,000 test instances of Kool et al. A smaller draw would not be a prefix of them."""
     random = np.random.RandomState(STANDARD_SEED)
     shape = (STANDARD_COUNT, problem.size)
-    if problem.name == "tsp":
+    if problem.data == "tsp":
         return _instances(problem, random.uniform(size=(*shape, 2)), np.zeros(shape, np.int64))
     depots = random.uniform(size=(STANDARD_COUNT, 1, 2))
     coordinates = np.concatenate([depots, random.uniform(size=(*shape, 2))], axis=1)
@@ -43,23 +46,51 @@ def standard_set(problem: ProblemSettings) -> Instances:
 def _instances(
     problem: ProblemSettings, coordinates: NDArray[np.float64], demand: NDArray[np.int64]
 ) -> Instances:
-    capacity = 1 if problem.name == "tsp" else problem.capacity or default_capacity(problem.size)
-    return Instances(problem.name, coordinates, demand, np.full(len(demand), capacity, np.int64))
+    capacity = 1 if problem.data == "tsp" else problem.capacity or default_capacity(problem.size)
+    return Instances(problem.data, coordinates, demand, np.full(len(demand), capacity, np.int64))
 
 
-def _block(
-    problem: ProblemSettings, random: np.random.Generator
-) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    depots = int(problem.name == "cvrp")
+def _block(problem: ProblemSettings, random: np.random.Generator) -> Instances:
+    depots = int(problem.data == "cvrp")
     coordinates = random.random((BLOCK, depots + problem.size, 2))
     demand = np.zeros((BLOCK, depots + problem.size), np.int64)
     if depots:
         demand[:, 1:] = random.integers(1, MAX_DEMAND + 1, (BLOCK, problem.size))
-    if problem.distribution != "uniform":
-        share = 1.0 if problem.distribution == "clustered" else 0.5
-        moved = random.permuted(np.tile(np.arange(problem.size) < share * problem.size, (BLOCK, 1)), axis=1)
-        coordinates[:, depots:][moved] = _clustered_points(problem.size, random)[moved]
-    return coordinates, demand
+    part = find_part("generator", problem.distribution)
+    block: Instances = part.bound(problem.options)(_instances(problem, coordinates, demand), random)
+    if part.plugin and (fault := _fault(block, coordinates.shape)):
+        raise InputError(f"{part.name} returned {fault}")
+    return block
+
+
+def _fault(block: object, shape: tuple[int, ...]) -> str | None:
+    if not isinstance(block, Instances):
+        return f"a {type(block).__name__}, not Instances"
+    shapes = (block.coordinates.shape, block.demand.shape, block.capacity.shape)
+    if shapes != (shape, shape[:2], shape[:1]):
+        return f"coordinates, demand and capacity of shapes {shapes}, not those that it was given"
+    if block.demand.dtype.kind != "i" or block.capacity.dtype.kind != "i":
+        return "demands or capacities that are not integers"
+    if not ((block.demand >= 0) & (block.demand <= block.capacity[:, None])).all():
+        return "a demand below 0 or above the capacity"
+    return None if np.isfinite(block.coordinates).all() else "a coordinate that is not finite"
+
+
+def uniform(instances: Instances, random: np.random.Generator) -> Instances:
+    """A generator is given uniform instances, which it may change in place."""
+    return instances
+
+
+def clustered(instances: Instances, random: np.random.Generator, share: float = 1.0) -> Instances:
+    customers = instances.coordinates[:, int(instances.problem == "cvrp") :]
+    size = customers.shape[1]
+    moved = random.permuted(np.tile(np.arange(size) < share * size, (BLOCK, 1)), axis=1)
+    customers[moved] = _clustered_points(size, random)[moved]
+    return instances
+
+
+def mixed(instances: Instances, random: np.random.Generator) -> Instances:
+    return clustered(instances, random, share=0.5)
 
 
 def _clustered_points(size: int, random: np.random.Generator) -> NDArray[np.float64]:

@@ -1,14 +1,17 @@
 """Turns node embeddings and a partial tour into the logits of the next move."""
 
 import math
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from routelab.config.run import ModelSettings
 from routelab.policy.encoder import split_heads
+from routelab.policy.initialisation import build_part
+from routelab.policy.queries import QueryTerm
 from routelab.problems.base import Context, Problem
 
 
@@ -29,15 +32,38 @@ class QueryIndex(NamedTuple):
     extra_weight: Tensor
 
 
-class Decoder(nn.Module):
-    def __init__(self, problem: Problem, settings: ModelSettings) -> None:
+class StepDecoder(nn.Module):
+    """What the plain engine needs of any policy's decoder."""
+
+    def remember(self, nodes: Tensor) -> Any:
+        """Whatever the moves of one batch share, from the encoder's output."""
+        return nodes
+
+    def query_index(self, context: Context, nodes: int) -> Any:
+        """What `logits` is told of a state."""
+        return context
+
+    def logits(self, memory: Any, index: Any, allowed: Tensor) -> Tensor:
+        """(instance, trajectory, action), minus infinity where barred. Called once a move."""
+        raise NotImplementedError
+
+    def follow(self, memory: Any, parents: Tensor) -> None:
+        """In a beam search each trajectory goes on from its parent, and so must any state in `memory`."""
+
+
+class Decoder(StepDecoder):
+    q_last: QueryTerm
+
+    def __init__(self, problem: Problem, settings: ModelSettings, seed: int) -> None:
         super().__init__()
         self.settings = settings
         self.has_depot = bool(problem.depots)
         width, inner = settings.width, settings.heads * settings.head_width
-        self.q_last = nn.Linear(width + self.has_depot, inner, bias=False)
-        self.q1 = nn.Linear(width, inner, bias=False) if "q1" in settings.query_terms else None
-        self.q2 = nn.Linear(width, inner, bias=False) if "q2" in settings.query_terms else None
+        self.terms: dict[str, list[QueryTerm]] = {"current": [], "first": []}  # by the node that they follow
+        for name in settings.query_terms:
+            term = build_part("query_term", name, settings.options, seed, "query", problem, settings)
+            self.add_module(name, term)
+            self.terms[term.follows].append(term)
         self.key = nn.Linear(width, inner, bias=False)
         self.value = nn.Linear(width, inner, bias=False)
         self.out = nn.Linear(inner, width, bias=settings.attention_bias)
@@ -49,38 +75,40 @@ class Decoder(nn.Module):
         self.stand_ins = nn.Parameter(torch.zeros(2, width)) if needs_stand_ins else None
 
     def remember(self, nodes: Tensor) -> Memory:
-        actions = nodes if self.regret_token is None else _append(nodes, self.regret_token)
+        actions = nodes if self.regret_token is None else append_row(nodes, self.regret_token)
         queries = self._depot_queries(nodes) if self.has_depot else self._city_queries(nodes)
         return Memory(queries, self.key(actions), self.value(actions), self.logit_key(actions))
 
+    def _summed(self, follows: str, candidates: Tensor, nodes: Tensor) -> Tensor:
+        rows = reduce(torch.add, (term.rows(candidates, nodes) for term in self.terms[follows]))
+        return rows.expand(-1, candidates.shape[1], -1)
+
     def _depot_queries(self, nodes: Tensor) -> Tensor:
         """One row for each current node, then the row that the load multiplies."""
-        rows = linear(nodes, self.q_last.weight[:, :-1])
-        if self.q1 is not None:
-            rows = rows + self.q1(nodes.mean(dim=1, keepdim=True))
-        if self.q2 is not None:
-            rows = rows + self.q2(nodes[:, :1])
-        return _append(rows, self.q_last.weight[:, -1])
+        rows = self._summed("current", nodes, nodes)
+        if self.terms["first"]:
+            rows = rows + self._summed("first", nodes[:, :1], nodes)
+        return append_row(rows, self.q_last.weight[:, -1])
 
     def _city_queries(self, nodes: Tensor) -> Tensor:
         """One row for each current city and its stand-in, then as many for the first city."""
         first, current = nodes.new_zeros(2, nodes.shape[2]) if self.stand_ins is None else self.stand_ins
-        rows: Tensor = self.q_last(_append(nodes, current))
-        if self.q1 is not None:
-            rows = rows + self.q1(nodes.mean(dim=1, keepdim=True))
-        return rows if self.q2 is None else torch.cat([rows, self.q2(_append(nodes, first))], dim=1)
+        rows = self._summed("current", append_row(nodes, current), nodes)
+        if not self.terms["first"]:
+            return rows
+        return torch.cat([rows, self._summed("first", append_row(nodes, first), nodes)], dim=1)
 
     def query_index(self, context: Context, nodes: int) -> QueryIndex:
         if context.load is not None:
             return QueryIndex(context.current, torch.full_like(context.current, nodes), context.load)
-        weight = torch.full_like(context.current, self.q2 is not None, dtype=torch.float32)
-        return QueryIndex(context.current, context.first + (0 if self.q2 is None else nodes + 1), weight)
+        has_first = bool(self.terms["first"])
+        weight = torch.full_like(context.current, has_first, dtype=torch.float32)
+        return QueryIndex(context.current, context.first + has_first * (nodes + 1), weight)
 
     def logits(self, memory: Memory, index: QueryIndex, allowed: Tensor) -> Tensor:
-        """(instance, trajectory, action), minus infinity where barred."""
         heads = self.settings.heads
-        query = _rows(memory.queries, index.row)
-        query = query + index.extra_weight[..., None] * _rows(memory.queries, index.extra_row)
+        query = take_rows(memory.queries, index.row)
+        query = query + index.extra_weight[..., None] * take_rows(memory.queries, index.extra_row)
         glimpse = scaled_dot_product_attention(
             split_heads(query, heads),
             split_heads(memory.keys, heads),
@@ -92,9 +120,9 @@ class Decoder(nn.Module):
         return torch.where(allowed, self.settings.logit_clip * fit.tanh(), -math.inf)
 
 
-def _append(rows: Tensor, row: Tensor) -> Tensor:
+def append_row(rows: Tensor, row: Tensor) -> Tensor:
     return torch.cat([rows, row.expand(len(rows), 1, -1)], dim=1)
 
 
-def _rows(table: Tensor, index: Tensor) -> Tensor:
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
     return table.gather(1, index[..., None].expand(-1, -1, table.shape[2]))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from routelab.config.run import ModelSettings
+from routelab.policy.initialisation import build_part
 from routelab.problems.base import Problem
 
 NORM_EPSILON = 1e-5
@@ -80,7 +81,7 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, problem: Problem, settings: ModelSettings) -> None:
         super().__init__()
         norm = InstanceNorm if settings.norm == "instance" else BatchNorm
         self.attention = Attention(settings)
@@ -89,7 +90,7 @@ class EncoderLayer(nn.Module):
         self.contract = nn.Linear(settings.feed_forward, settings.width)
         self.feed_forward_norm = norm(settings.width)
 
-    def forward(self, nodes: Tensor) -> Tensor:
+    def forward(self, nodes: Tensor, features: Tensor | None = None) -> Tensor:
         nodes = self.attention_norm(nodes + self.attention(nodes))
         encoded: Tensor = self.feed_forward_norm(nodes + self.contract(self.expand(nodes).relu()))
         return encoded
@@ -110,7 +111,12 @@ class Embedding(nn.Module):
 class Encoder(nn.Module):
     """Holds the parts. An engine runs them, so that it can fuse a layer."""
 
-    def __init__(self, problem: Problem, settings: ModelSettings) -> None:
+    def __init__(self, problem: Problem, settings: ModelSettings, seed: int, purpose: str = "policy") -> None:
         super().__init__()
         self.embedding = Embedding(problem, settings.width)
-        self.layers = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(
+            build_part(
+                "encoder", settings.encoder, settings.options, seed, f"{purpose}/{layer}", problem, settings
+            )
+            for layer in range(settings.layers)
+        )

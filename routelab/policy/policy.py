@@ -1,30 +1,45 @@
-"""One attention policy, whose switches cover AM, POMO and LCH-Regret."""
+"""A problem's rules, an encoder and a decoder."""
 
 from typing import Any
 
 import torch
 from torch import nn
 
+from routelab.config.parts import Options, find_part
 from routelab.config.run import ModelSettings
-from routelab.policy.decoder import Decoder
+from routelab.policy.decoder import Decoder, StepDecoder
 from routelab.policy.encoder import Encoder
-from routelab.policy.initialisation import initialise
-from routelab.problems.base import Rules
-from routelab.problems.catalogue import PROBLEMS
+from routelab.policy.initialisation import build_part, initialise
+from routelab.problems.base import Problem, Rules
 from routelab.problems.regret import Regret
 
 
+def attention(problem: Problem, model: ModelSettings, seed: int) -> tuple[nn.Module, StepDecoder]:
+    """Its switches cover AM, POMO and LCH-Regret."""
+    return Encoder(problem, model, seed), Decoder(problem, model, seed)
+
+
 class Policy(nn.Module):
-    def __init__(self, problem_name: str, settings: ModelSettings, seed: int = 0) -> None:
+    encoder: nn.Module
+    decoder: StepDecoder
+
+    def __init__(
+        self,
+        problem_name: str,
+        settings: ModelSettings,
+        seed: int = 0,
+        problem_options: Options | None = None,
+    ) -> None:
         super().__init__()
-        self.problem_name = problem_name
+        self.problem_name, self.problem_options = problem_name, problem_options or {}
         self.settings = settings
-        self.problem = PROBLEMS[problem_name]
+        self.problem: Problem = find_part("problem", problem_name).bound(self.problem_options)()
         self.rules: Rules[Any] = Regret(self.problem) if settings.regret else self.problem
-        self.encoder = Encoder(self.problem, settings)
-        self.decoder = Decoder(self.problem, settings)
+        self.encoder, self.decoder = build_part(
+            "policy", settings.policy, settings.options, seed, "policy", self.problem, settings, seed
+        )
         initialise(self, seed, "policy")
 
     @property
     def device(self) -> torch.device:
-        return self.decoder.key.weight.device
+        return next(self.parameters()).device

@@ -1,11 +1,15 @@
 """What a routing problem is: pure transitions on tensors of fixed shape, with no host synchronisation."""
 
+from abc import abstractmethod
 from typing import NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from routelab.instances.types import Instances
+from routelab.problems.checker import checked_costs
 
 
 class Batch(NamedTuple):
@@ -66,10 +70,20 @@ class Rules(Protocol[StateT]):
         """The nodes that (instance, trajectory, move) actions pass, where a repeat means standing still."""
 
 
-class Problem(Rules[State], Protocol):
-    name: str
+class Problem(Rules[State]):
+    data: str  # the instances that it is posed on: "cvrp" or "tsp"
     depots: int  # leading nodes that are not customers: 0 or 1
     features: int  # of a customer
 
+    @abstractmethod
     def node_features(self, batch: Batch) -> Tensor:
         """(instance, node, feature). A depot is embedded from the first two."""
+
+    def costs(self, distances: Tensor, paths: Tensor) -> Tensor:
+        """Of each closed (instance, trajectory, stop) path, from (instance, node, node) distances."""
+        edges = paths * distances.shape[1] + paths.roll(-1, 2)
+        return distances.flatten(1).gather(1, edges.flatten(1)).view_as(paths).sum(dim=2)
+
+    def check(self, instances: Instances, tours: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The reported costs, from code that shares nothing with the rules. An infeasible tour raises."""
+        return checked_costs(instances, tours)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from routelab.problems.base import Batch, Context, State
+from routelab.problems.base import Batch, Context, Problem, State
 
 
-class Cvrp:
-    name = "cvrp"
+class Cvrp(Problem):
+    data = "cvrp"
     depots = 1
     features = 3
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from routelab.problems.base import Batch, Context, State
+from routelab.problems.base import Batch, Context, Problem, State
 
 
-class Tsp:
-    name = "tsp"
+class Tsp(Problem):
+    data = "tsp"
     depots = 0
     features = 2
 

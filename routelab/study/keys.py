@@ -6,6 +6,7 @@ from pathlib import Path
 
 from routelab import NUMERICS_VERSION
 from routelab.config.arms import effective_settings
+from routelab.config.parts import chosen_parts
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
@@ -21,6 +22,9 @@ def run_keys(settings: RunSettings, seeds: list[int]) -> dict[int, str]:
     decisive = effective_settings(settings)
     if settings.model.checkpoint:
         decisive["model.checkpoint"] = _file_digest(Path(settings.model.checkpoint))
+    for part in chosen_parts(settings):
+        if part.plugin:
+            decisive[f"plugin {part.name}"] = hashlib.sha256(part.plugin.source).hexdigest()
     return {seed: _digest(decisive | {"seed": seed}) for seed in seeds}
 
 

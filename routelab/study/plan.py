@@ -8,7 +8,8 @@ from typing import Any
 from routelab.config.arms import Arm, effective_settings, shown
 from routelab.config.base import flatten
 from routelab.config.loading import Study, load_run, load_study
-from routelab.config.scoring import ScoringSettings
+from routelab.config.parts import chosen_parts
+from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.errors import InputError
 from routelab.instances.datasets import load_dataset
 from routelab.study.folder import RunFolder, StudyFolder
@@ -64,7 +65,7 @@ class Plan:
         return {
             key: shown(value)
             for key, value in effective_settings(arm.settings).items()
-            if value != control[key]
+            if value != control.get(key)
         }
 
     def missing_jobs(self, folder: StudyFolder, *, retry_failed: bool = False) -> list[Job]:
@@ -76,18 +77,23 @@ def plan_study(path: Path, overrides: Sequence[str] = ()) -> Plan:
     study = load_study(path, overrides, _read_architecture)
     for arm in study.arms:
         _check_checkpoint(arm)
+        _check_plugins(arm)
     tests: dict[str, ScoringSettings] = {}
     notices = _budget_notices(study.arms)
+    for policy in sorted({arm.settings.model.policy for arm in study.arms} - {"attention"}):
+        notices.append(f"the policy {policy} runs on the plain engine, which is slower")
     for position, test in enumerate(study.tests):
         try:
             dataset = load_dataset(test.data, test.limit)
+            for arm in study.arms:
+                check_reference(test, arm.settings.problem.name)
             twin = tests.setdefault(scoring_key(test), test)
         except InputError as error:
             raise study.document.error(("test", position, "data"), str(error)) from None
         if twin is not test:
             raise study.document.error(("test", position), f"this repeats the test '{twin.title}'")
         for arm in study.arms:
-            if (problem := arm.settings.problem.name) != dataset.problem:
+            if (problem := arm.settings.problem.data) != dataset.problem:
                 cause = (
                     f"{test.data} holds {dataset.problem} data, but the arm '{arm.name}' solves the {problem}"
                 )
@@ -113,6 +119,7 @@ def plan_study(path: Path, overrides: Sequence[str] = ()) -> Plan:
 def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:
     arm = load_run(path, overrides, _read_architecture)
     _check_checkpoint(arm)
+    _check_plugins(arm)
     return Job(run_key(arm.settings, seed), arm.name, seed, arm.settings)
 
 
@@ -137,6 +144,13 @@ def _read_architecture(path: Path) -> dict[str, Any]:
     from routelab.evaluation.policy_files import load_policy
 
     return load_policy(path).settings.model_dump(exclude={"checkpoint"})
+
+
+def _check_plugins(arm: Arm) -> None:
+    if any(part.plugin for part in chosen_parts(arm.settings)):
+        from routelab.study.rehearsal import rehearse
+
+        rehearse(arm.settings)
 
 
 def _check_checkpoint(arm: Arm) -> None:

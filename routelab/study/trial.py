@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow.parquet as pq
 import torch
 
+from routelab.config.plugin_files import use_plugins
 from routelab.errors import InputError, RunError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.scoring import score_dataset
@@ -44,6 +45,7 @@ class Trial:
             return end_record(folder, job, status, busy_seconds=busy, **changes)
 
         try:
+            use_plugins(job.plugins)
             folder.traceback.unlink(missing_ok=True)
             finished = (folder.policy.exists() or self._train()) and self._score()
         except Exception as error:

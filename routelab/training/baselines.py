@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from routelab.config.decoding import Decoding
 from routelab.config.run import RunSettings
 from routelab.engines.base import Engine
-from routelab.engines.rollout import path_lengths, roll_out, unit_distances
+from routelab.engines.rollout import roll_out, unit_distances
 from routelab.instances.generators import generate
 from routelab.policy.encoder import Encoder
 from routelab.policy.initialisation import initialise
@@ -77,7 +77,7 @@ class Critic(Baseline):
     def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
         super().__init__(settings, policy, engine, seed, team)
         self.problem = policy.problem
-        self.encoder = Encoder(policy.problem, settings.model)
+        self.encoder = Encoder(policy.problem, settings.model, seed, "critic")
         self.head = nn.Sequential(
             nn.Linear(settings.model.width, CRITIC_HIDDEN), nn.ReLU(), nn.Linear(CRITIC_HIDDEN, 1)
         )
@@ -118,7 +118,7 @@ class GreedyRollout(Exponential):
         for fields in zip(*(field.split(size) for field in batch), strict=True):
             piece = Batch(*fields)
             paths = roll_out(self.engine, self.frozen, piece, starts, forced=forced).paths
-            values.append(path_lengths(unit_distances(piece), paths))
+            values.append(self.frozen.problem.costs(unit_distances(piece), paths))
         return Estimate(torch.cat(values))
 
     def after_step(self, policy: Policy, progress: float) -> None:
@@ -145,12 +145,3 @@ class GreedyRollout(Exponential):
 
     def metrics(self) -> dict[str, float]:
         return {"baseline/replacements": self.replacements}
-
-
-BASELINES: dict[str, type[Baseline]] = {
-    "pomo": Pomo,
-    "rollout": GreedyRollout,
-    "exponential": Exponential,
-    "critic": Critic,
-    "none": Baseline,
-}

@@ -1,6 +1,7 @@
 """REINFORCE with a baseline."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +9,14 @@ from torch import Tensor
 from routelab.config.run import TrainSettings
 from routelab.engines.rollout import Rollout
 from routelab.problems.regret import undone_moves
+
+
+class Samples(NamedTuple):
+    """What a loss sees, for a piece of the batch. Each field is (instance, trajectory)."""
+
+    costs: Tensor
+    advantages: Tensor  # costs minus the baseline
+    log_likelihoods: Tensor  # the only field with a gradient
 
 
 def log_likelihood(rollout: Rollout, nodes: int, settings: TrainSettings) -> Tensor:
@@ -19,16 +28,12 @@ def log_likelihood(rollout: Rollout, nodes: int, settings: TrainSettings) -> Ten
     return (weights * rollout.log_probabilities).sum(dim=2)
 
 
-def reinforce_loss(
-    advantages: Tensor,
-    likelihood: Tensor,
-    settings: TrainSettings,
-    batch_mean: Callable[[Tensor], Tensor] = lambda own_mean: own_mean,
-) -> Tensor:
-    """Advantages are (instance, trajectory) costs minus their baseline."""
-    if settings.normalise_advantages:
-        squares = advantages.square()
-        mean = squares.mean(dim=1, keepdim=True) if advantages.shape[1] > 1 else batch_mean(squares.mean())
-        # Tours of equal length differ by rounding, which must not be blown up.
-        advantages = advantages / mean.sqrt().clamp(min=1e-3)
-    return (advantages * likelihood).mean()
+def normalised(advantages: Tensor, batch_mean: Callable[[Tensor], Tensor]) -> Tensor:
+    squares = advantages.square()
+    mean = squares.mean(dim=1, keepdim=True) if advantages.shape[1] > 1 else batch_mean(squares.mean())
+    # Tours of equal length differ by rounding, which must not be blown up.
+    return advantages / mean.sqrt().clamp(min=1e-3)
+
+
+def reinforce(samples: Samples) -> Tensor:
+    return (samples.advantages * samples.log_likelihoods).mean()

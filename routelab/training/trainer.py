@@ -3,24 +3,27 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from routelab.config.parts import find_part
 from routelab.config.run import RunSettings
-from routelab.engines.catalogue import make_engine
+from routelab.engines.catalogue import engine_for
 from routelab.engines.draws import KeyedDraws, instance_keys
 from routelab.engines.memory import is_out_of_memory
-from routelab.engines.rollout import path_lengths, roll_out, unit_distances
+from routelab.engines.rollout import roll_out, unit_distances
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import starting_policy
 from routelab.instances.generators import generate
 from routelab.policy.encoder import BatchNorm
+from routelab.policy.initialisation import build_part, derived_seed
 from routelab.problems.base import Batch
-from routelab.training.baselines import BASELINES
-from routelab.training.loss import log_likelihood, reinforce_loss
+from routelab.training.baselines import Baseline
+from routelab.training.loss import Samples, log_likelihood, normalised
 from routelab.training.schedule import learning_rate
 from routelab.training.shared_solving import solved_costs
 from routelab.training.team import Team
@@ -37,21 +40,24 @@ class Trainer:
         self.settings, self.seed, self.device = settings, seed, device
         self.team = team = team or Team()
         train = settings.train
-        self.engine = make_engine(settings.engine, device, train.precision)
         self.policy = starting_policy(settings, seed).to(device)
-        self.baseline = BASELINES[train.baseline](settings, self.policy, self.engine, seed, team).to(device)
-        for module in (*self.policy.modules(), *self.baseline.modules()):
+        self.engine = engine_for(self.policy, settings.engine, train.precision)
+        given = (settings, self.policy, self.engine, seed, team)
+        self.baseline: Baseline = build_part(
+            "baseline", train.baseline, train.options, seed, "baseline", *given
+        )
+        modules = [*self.policy.modules(), *self.baseline.to(device).modules()]
+        self._has_batch_norm = any(isinstance(module, torch.nn.BatchNorm1d) for module in modules)
+        for module in modules:
             if isinstance(module, BatchNorm) and team.size > 1:
                 module.shared = team
         # Groups are clipped apart: a critic's large gradient must not shrink the policy's.
         groups = [[p for p in part.parameters() if p.requires_grad] for part in (self.policy, self.baseline)]
-        self.optimiser = torch.optim.Adam(
-            [{"params": group} for group in groups if group],
-            lr=train.lr,
-            weight_decay=train.weight_decay,
-            decoupled_weight_decay=train.optimiser == "adamw",
-            fused=True,
+        make_optimiser = find_part("optimiser", train.optimiser).bound(train.options)
+        self.optimiser: torch.optim.Optimizer = make_optimiser(
+            [{"params": group} for group in groups if group], train
         )
+        self.loss: Callable[[Samples], Tensor] = find_part("loss", train.loss).bound(train.options)
         # Every gradient is a view of one vector, which is added, sent and clipped in one operation.
         self._parameters = [parameter for group in groups for parameter in group]
         sizes = [parameter.numel() for parameter in self._parameters]
@@ -91,6 +97,8 @@ class Trainer:
             count = min(count, self.instance_budget - self.instances_seen)
         if not self.policy.training:
             self.policy.train()
+        # Only for plug-ins that draw from torch's own generator, as dropout does.
+        torch.manual_seed(derived_seed(self.seed, f"step/{self.steps}"))
         self._sum_own_part(count)
         self.team.add_up(self._sums)
         group_norms = torch.stack([self._clip(gradient) for gradient in self._group_gradients])
@@ -121,7 +129,7 @@ class Trainer:
         """Whether an instance's gradient depends on the other instances."""
         settings = self.settings
         scaled_by_batch = settings.train.normalise_advantages and settings.trajectories == 1
-        return settings.model.norm == "batch" or self.baseline.needs_whole_batch or scaled_by_batch
+        return self._has_batch_norm or self.baseline.needs_whole_batch or scaled_by_batch
 
     def _sum_own_part(self, batch_size: int) -> None:
         """Sums over this worker's instances, in pieces that are halved until they fit in memory."""
@@ -165,10 +173,13 @@ class Trainer:
         rollout = roll_out(
             self.engine, self.policy, batch, trajectories, forced=forced, draws=draws, may_regret=True
         )
-        costs = path_lengths(unit_distances(batch), rollout.paths)
+        costs = self.policy.problem.costs(unit_distances(batch), rollout.paths)
         estimate = self.baseline.estimate(batch, costs)
         likelihood = log_likelihood(rollout, nodes, train)
-        loss = share * reinforce_loss(costs - estimate.values, likelihood, train, self.team.mean)
+        advantages = costs - estimate.values.detach()
+        if train.normalise_advantages:
+            advantages = normalised(advantages, self.team.mean)
+        loss = share * self.loss(Samples(costs, advantages, likelihood))
         gradients = torch.autograd.grad(
             loss + share * estimate.loss, self._parameters, materialize_grads=True
         )

@@ -10,7 +10,7 @@ from scipy.stats import kstest
 from routelab.config.run import ModelSettings, ProblemSettings, TrainSettings
 from routelab.engines.catalogue import make_engine
 from routelab.engines.draws import Draws
-from routelab.engines.rollout import path_lengths, roll_out, unit_distances
+from routelab.engines.rollout import roll_out, unit_distances
 from routelab.instances.generators import generate
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -53,7 +53,7 @@ def test_every_rollout_ends_and_is_feasible(engine, problem, model, count, traje
     batch = Batch.of(instances)
     rollout = sample(engine, policy, batch, trajectories, seed)
     assert rollout.actions.shape[2] <= policy.rules.max_moves(instances.nodes)
-    lengths = path_lengths(unit_distances(batch), rollout.paths)
+    lengths = policy.problem.costs(unit_distances(batch), rollout.paths)
     for instance, trajectory in np.ndindex(count, trajectories):
         tour = rollout.paths[instance, trajectory].unique_consecutive().numpy()
         (cost,) = checked_costs(instances[instance : instance + 1], tour[None])

@@ -10,12 +10,12 @@ import torch
 from routelab.config.run import ModelSettings, TrainSettings
 from routelab.engines.base import Job
 from routelab.engines.catalogue import make_engine
-from routelab.engines.rollout import path_lengths, roll_out, unit_distances
+from routelab.engines.rollout import roll_out, unit_distances
 from routelab.evaluation.foreign import from_pomo
 from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
-from routelab.training.loss import log_likelihood, reinforce_loss
+from routelab.training.loss import Samples, log_likelihood, reinforce
 
 TRACES = ["cvrp_qlast", "cvrp_q1_q2", "cvrp_regret_q2", "tsp_plain", "tsp_regret"]
 
@@ -123,10 +123,10 @@ def test_costs_loss_and_gradients(trace, engine):
         engine, trace.policy, trace.batch, range(20), forced=True, draws=draws, may_regret=True
     )
     assert same_moves(rollout.actions, trace.actions)
-    costs = path_lengths(unit_distances(trace.batch), rollout.paths)
+    costs = trace.policy.problem.costs(unit_distances(trace.batch), rollout.paths)
     torch.testing.assert_close(costs, trace.cost)
     likelihood = log_likelihood(rollout, trace.batch.demand.shape[1], TrainSettings())
-    loss = reinforce_loss(costs - costs.mean(dim=1, keepdim=True), likelihood, TrainSettings())
+    loss = reinforce(Samples(costs, costs - costs.mean(dim=1, keepdim=True), likelihood))
     # A cost's last bit, 1e-6, is multiplied by log-likelihoods near -100.
     torch.testing.assert_close(loss, trace.loss, atol=2e-4, rtol=0)
     loss.backward()
@@ -141,4 +141,6 @@ def test_greedy_tours(trace, engine):
     with torch.no_grad():
         rollout = roll_out(engine, trace.policy, trace.batch, range(20), forced=True)
     assert same_moves(rollout.actions, trace.greedy_actions)
-    torch.testing.assert_close(path_lengths(unit_distances(trace.batch), rollout.paths), trace.greedy_cost)
+    torch.testing.assert_close(
+        trace.policy.problem.costs(unit_distances(trace.batch), rollout.paths), trace.greedy_cost
+    )

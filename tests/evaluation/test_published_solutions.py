@@ -9,7 +9,8 @@ from routelab.evaluation.supplied import supplied_references
 from routelab.instances.datasets import load_dataset
 from routelab.instances.solutions import read_costs, read_solution
 from routelab.problems.base import Batch
-from routelab.problems.catalogue import PROBLEMS
+from routelab.problems.cvrp import Cvrp
+from routelab.problems.tsp import Tsp
 
 WRONG = {
     "B-n50-k8": "repeats node 2 and omits node 3",
@@ -66,7 +67,7 @@ def test_optimal_tours_recompute_under_every_distance_rule(libraries, public_dat
 )
 def test_every_feasible_solution_replays_through_the_mask(libraries, library, suffix, count):
     dataset, replayed = libraries[library], []
-    problem = PROBLEMS[dataset.problem]
+    problem = Cvrp() if dataset.problem == "cvrp" else Tsp()
     for part in dataset.parts:
         if not part.path.with_suffix(suffix).exists():
             continue

@@ -1,0 +1,136 @@
+"""Tries each plug-in part of a run on a tiny batch, so that a mistake shows before any trial starts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from routelab.config.base import merge
+from routelab.config.decoding import Decoding
+from routelab.config.parts import KINDS, Part, chosen_parts
+from routelab.config.plugin_files import blaming, plugins_in_use
+from routelab.config.run import RunSettings
+from routelab.engines.rollout import first_moves
+from routelab.errors import InputError
+from routelab.evaluation.solving import solve
+from routelab.instances.generators import generate
+from routelab.problems.base import Batch
+from routelab.training.loss import Samples
+from routelab.training.trainer import Trainer
+
+# All different, so that swapped axes show.
+INSTANCES, TRAJECTORIES, SIZE = 2, 3, 6
+
+
+def rehearse(settings: RunSettings) -> None:
+    parts = sorted(
+        (part for part in chosen_parts(settings) if part.plugin), key=lambda p: list(KINDS).index(p.kind)
+    )
+    tiny = {
+        "problem": {"size": min(settings.problem.size, SIZE)},
+        "train": {"batch_size": INSTANCES, "trajectories": TRAJECTORIES, "lr": 1e-6},
+        "budget": {"instances": 10**9},
+        "engine": "plain",
+    }
+    settings = RunSettings.model_validate(merge(settings.model_dump(), tiny))
+    everywhere = " or ".join(part.place for part in parts)
+    with blaming(plugins_in_use(), everywhere):
+        trainer = Trainer(settings, 0, torch.device("cpu"))
+        instances = generate(settings.problem, 0, "rehearsal", 0, INSTANCES)
+    for part in parts:
+        with blaming(plugins_in_use(), part.place):
+            _CHECKS.get(part.kind, lambda *_: None)(part, trainer, Batch.of(instances))
+    with blaming(plugins_in_use(), everywhere):
+        trainer.step()
+        solve(trainer.policy, instances, Decoding(), engine="plain")
+
+
+def _expect(what: str, found: Any, axes: dict[str, int], *, may_be_one: tuple[str, ...] = ()) -> None:
+    shape = tuple(found.shape) if isinstance(found, torch.Tensor) else None
+    sizes = [(size, 1) if axis in may_be_one else (size,) for axis, size in axes.items()]
+    if (
+        shape is None
+        or len(shape) != len(axes)
+        or any(n not in fits for n, fits in zip(shape, sizes, strict=True))
+    ):
+        wanted = ", ".join(f"{axis} {size}" + " or 1" * (axis in may_be_one) for axis, size in axes.items())
+        got = f"a {type(found).__name__}" if shape is None else f"shape {shape}"
+        raise InputError(
+            f"{what} returned {got}, not " + (f"a tensor of ({wanted})" if axes else "a scalar tensor")
+        )
+
+
+def _tours(**more: int) -> dict[str, int]:
+    return {"instances": INSTANCES, "trajectories": TRAJECTORIES, **more}
+
+
+def _embeddings(trainer: Trainer, batch: Batch) -> torch.Tensor:
+    return torch.randn(*batch.demand.shape, trainer.settings.model.width)
+
+
+def _problem(part: Part, trainer: Trainer, batch: Batch) -> None:
+    problem, nodes = trainer.policy.problem, batch.demand.shape[1]
+    features = {"instances": INSTANCES, "nodes": nodes, "features": problem.features}
+    _expect("node_features", problem.node_features(batch), features)
+    state, actions = problem.start(batch, TRAJECTORIES), []
+    for _ in range(problem.max_moves(nodes)):
+        allowed = problem.allowed(batch, state)
+        _expect("allowed", allowed, _tours(nodes=nodes))
+        if allowed.dtype != torch.bool or not allowed.any(dim=2).all():
+            raise InputError("allowed must be a bool tensor that leaves every trajectory a move")
+        actions.append(allowed.byte().argmax(dim=2))
+        state = problem.step(batch, state, actions[-1])
+    if not problem.finished(state).all():
+        raise InputError("a tour is unfinished after max_moves")
+    paths = problem.path(torch.stack(actions, dim=2), nodes)
+    _expect("costs", problem.costs(torch.rand(INSTANCES, nodes, nodes), paths), _tours())
+
+
+def _policy(part: Part, trainer: Trainer, batch: Batch) -> None:
+    policy = trainer.policy
+    state = policy.rules.start(batch, TRAJECTORIES)
+    if policy.settings.first_move == "forced":
+        state = policy.rules.step(batch, state, first_moves(policy, batch, range(TRAJECTORIES)))
+    memory = policy.decoder.remember(
+        trainer.engine.encode(policy.encoder, policy.problem.node_features(batch))
+    )
+    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
+    allowed = policy.rules.allowed(batch, state)
+    logits = policy.decoder.logits(memory, index, allowed)
+    _expect("logits", logits, _tours(actions=allowed.shape[2]))
+    if not logits[~allowed].isneginf().all():
+        raise InputError("logits must be minus infinity where a move is not allowed")
+
+
+def _encoder(part: Part, trainer: Trainer, batch: Batch) -> None:
+    nodes, policy = _embeddings(trainer, batch), trainer.policy
+    if trainer.settings.model.layers and trainer.settings.model.policy == "attention":
+        encoded = policy.encoder.get_submodule("layers.0")(nodes, policy.problem.node_features(batch))
+        _expect(part.name, encoded, dict(zip(("instances", "nodes", "width"), nodes.shape, strict=True)))
+
+
+def _query_term(part: Part, trainer: Trainer, batch: Batch) -> None:
+    nodes, term = _embeddings(trainer, batch), getattr(trainer.policy.decoder, part.name)
+    candidates = nodes.repeat(1, 2, 1)
+    axes = {"instances": INSTANCES, "candidates": candidates.shape[1], "inputs": term.in_features}
+    _expect("describe", term.describe(candidates, nodes), axes, may_be_one=("candidates",))
+
+
+def _baseline(part: Part, trainer: Trainer, batch: Batch) -> None:
+    values = trainer.baseline.estimate(batch, torch.rand(INSTANCES, TRAJECTORIES)).values
+    if values.dim():
+        _expect("estimate", values, _tours(), may_be_one=("instances", "trajectories"))
+
+
+def _loss(part: Part, trainer: Trainer, batch: Batch) -> None:
+    _expect(part.name, trainer.loss(Samples(*torch.rand(3, INSTANCES, TRAJECTORIES))), {})
+
+
+_CHECKS: dict[str, Callable[[Part, Trainer, Batch], None]] = {
+    "problem": _problem,
+    "policy": _policy,
+    "encoder": _encoder,
+    "query_term": _query_term,
+    "baseline": _baseline,
+    "loss": _loss,
+}
