@@ -87,7 +87,6 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
 @contextmanager
 def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     """Run a Ray that talks to loopback only, needs a token, and leaves no process or file behind."""
-    import ray
 
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_SCRATCH else "/tmp"
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
@@ -110,11 +109,7 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
                     )
                 yield [machine]
             finally:
-                started = _started_with(scratch)
-                ray.shutdown()
-                for process in started:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        process.kill()
+                _shut_down(scratch)
 
 
 def _init(**options: Any) -> None:
@@ -145,14 +140,22 @@ def _keeping_handlers() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-def _started_with(scratch: str) -> list[psutil.Process]:
-    """Our own child processes that name the scratch folder, and all that they started."""
-    found = []
+def _shut_down(scratch: str) -> None:
+    """End our own child processes that name the scratch folder, and all that they started."""
+    import ray
+
+    started = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
             if any(scratch in argument for argument in child.cmdline()):
-                found += [*child.children(recursive=True), child]
-    return found
+                started += child.children(recursive=True)
+                # Ray would wait a second for each daemon to heed SIGTERM. Disconnecting needs only these.
+                if child.name() not in ("raylet", "gcs_server"):
+                    child.kill()
+    ray.shutdown(wait_for_processes=True)
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @cache

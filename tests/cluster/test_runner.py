@@ -1,15 +1,21 @@
 """The runner on a real Ray."""
 
+import contextlib
 import os
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+import pytest
+
 from routelab.cluster.connection import import_ray, private_ray
 from routelab.cluster.resources import Allocation, Node
-from routelab.study.folder import StudyFolder
+from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.plan import plan_run
-from routelab.study.run_files import read_journal
+from routelab.study.run_files import read_journal, read_record
+from tests.study_fixtures import finish, start, wait_until
 
 
 class Search:
@@ -50,3 +56,39 @@ def test_a_source_can_prune_jobs_and_add_new_ones_from_results(workplace):
     assert read_journal(folder.run(search.jobs[1].key))[-1].progress == 0.5
     assert changed == {job.key for job in search.jobs}
     assert os.environ["HOME"] == home
+
+
+@pytest.mark.slow
+def test_on_a_joined_cluster_a_run_whose_worker_keeps_dying_fails_alone(workplace, with_store):
+    import_ray(None)
+    import ray
+
+    arms = "arms={quick: , doomed: {budget.seconds: 600}}"
+    command = [
+        "launch",
+        "tiny.yaml",
+        "--out",
+        with_store,
+        "--set=factors=null",
+        "--set=seeds=1",
+        "--set",
+        arms,
+    ]
+    with private_ray(Node(2, 0), 1):
+        launch = start(*command, "--address", ray.get_runtime_context().gcs_address)
+        wait_until(lambda: any(read_record(RunFolder(p)).ended_ms for p in finished(with_store)), launch)
+        while launch.poll() is None:
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if "ImplicitFunc.train" in "".join(process.cmdline()):
+                        process.kill()
+            time.sleep(0.2)
+        code, output = finish(launch)
+    assert code == 1, output
+    assert "quick seed 0: finished" in output
+    assert "doomed seed 0: failed: its worker was lost 4 times" in output
+    assert "A new launch retries them" in output
+
+
+def finished(folder):
+    return [scores.parent for scores in folder.glob("runs/*/scores")]
