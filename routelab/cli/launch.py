@@ -1,7 +1,7 @@
 """routelab launch"""
 
 import sys
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated
 
@@ -29,7 +29,10 @@ def launch(
         str | None, typer.Option(help="Joins a running Ray cluster: its head's HOST:PORT, or auto.")
     ] = None,
     tracking_uri: Annotated[
-        str | None, typer.Option(help="The MLflow store. By default SQLite in the study's folder.")
+        str | None,
+        typer.Option(
+            envvar="ROUTELAB_TRACKING_URI", help="The MLflow store. By default SQLite in the study's folder."
+        ),
     ] = None,
 ) -> None:
     """Run what is missing of a study, then report."""
@@ -39,10 +42,14 @@ def launch(
     from routelab.cluster.resources import allocate, this_machine
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import plan_study
+    from routelab.tracking.location import without_credentials
 
     if estimate and not dry_run:
         raise InputError("--estimate goes with --dry-run")
-    plan, console = plan_study(study, overrides or []), plain_console()
+    try:
+        plan, console = plan_study(study, overrides or []), plain_console()
+    except InputError as error:  # it quotes the --set at fault, which may hold search.storage
+        raise InputError(reduce(without_credentials, overrides or [], str(error))) from None
     folder = StudyFolder((out or Path("results", plan.name)).resolve())
     if folder.path.is_file():
         raise InputError(f"--out {out}: this is a file, not a folder")
@@ -54,12 +61,12 @@ def launch(
         say(f"Note: {notice}")
     if dry_run:
         print_plan(console, plan, folder)
-    say(work_line(jobs, folder))
+    say(work_line(plan, jobs, folder))
     if dry_run:
-        if jobs and (estimate or not address):
+        if (jobs or plan.trials_left(folder)) and (estimate or not address):
             allocation = allocate(plan.study, [this_machine()])
             if estimate:
-                print_estimate(console, jobs, folder, allocation)
+                print_estimate(console, plan, jobs, folder, allocation)
         return
 
     display = Display(
@@ -92,4 +99,6 @@ def launch(
         advice = (
             "Change their settings, or add --retry-failed." if held_back else "A new launch retries them."
         )
-        raise RunError(f"{len(launched.failed)} of {len(plan.jobs)} runs failed. {advice}")
+        raise RunError(f"{len(launched.failed)} of {arms * seeds} runs failed. {advice}")
+    if untunable := [name for name, trials in plan.searches(folder).items() if trials.failure]:
+        raise RunError(f"No trial succeeded for {'; '.join(untunable)}. Change the space or the settings.")

@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from routelab.study.folder import StudyFolder
+from routelab.study.records import TrialRecord
 from routelab.study.status import ArmStatus, Monitor, RunStatus, StudyStatus
 
 REFRESH_SECONDS = 1.0
@@ -43,7 +44,10 @@ def duration(seconds: float) -> str:
 
 
 def counts(status: ArmStatus | StudyStatus) -> str:
-    return ", ".join(f"{status.count(state):,} {state}" for state in _STATES if status.count(state))
+    searches = [arm.trials for arm in (status.arms if isinstance(status, StudyStatus) else [status])]
+    wanted, left = sum(trials.wanted for trials in searches), sum(trials.left for trials in searches)
+    runs = ", ".join(f"{status.count(state):,} {state}" for state in _STATES if status.count(state))
+    return f"{wanted - left:,} of {wanted:,} trials; {runs}" if wanted else runs
 
 
 def headline(status: StudyStatus) -> str:
@@ -74,6 +78,16 @@ def run_line(arm: str, run: RunStatus) -> str:
     state = f"{run.progress:.0%}" if run.state == "running" else run.state
     cost = "" if run.validation_cost is None else f", validation {run.validation_cost:.4f}"
     return f"{arm} seed {run.seed}: " + (f"failed: {run.reason}" if run.state == "failed" else state + cost)
+
+
+def trial_line(arm: str, trial: TrialRecord) -> str:
+    outcome = {
+        "COMPLETE": "finished",
+        "PRUNED": f"pruned at {trial.progress:.0%}",
+        "FAIL": f"failed: {trial.reason}",
+    }
+    cost = "" if trial.value is None else f", validation {trial.value:.4f}"
+    return f"{arm} trial {trial.number}: {outcome[trial.state]}{cost}"
 
 
 class ReferenceProgress:
@@ -119,8 +133,12 @@ def _log(monitor: Monitor, status: StudyStatus, leaving: threading.Event) -> Non
     while not last:
         last = leaving.wait(REFRESH_SECONDS)
         ended = {(arm.name, run) for arm in status.arms for run in arm.runs if run.ended}
+        told = {(arm.name, trial.number, trial.state) for arm in status.arms for trial in arm.trials.begun}
         status, due = monitor.read(), time.monotonic() - logged_at >= LOG_SECONDS
         for arm in status.arms:
+            for trial in arm.trials.begun:
+                if trial.state != "RUNNING" and (arm.name, trial.number, trial.state) not in told:
+                    print(trial_line(arm.name, trial), flush=True)
             for run in arm.runs:
                 if (run.ended and (arm.name, run) not in ended) or (due and run.state == "running"):
                     print(run_line(arm.name, run), flush=True)

@@ -9,7 +9,7 @@ from routelab.cluster.connection import check_address, import_ray, joined_ray, p
 from routelab.cluster.resources import allocate, this_machine
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
-from routelab.study.jobs import JobQueue
+from routelab.study.jobs import JobQueue, JobSource
 from routelab.study.ownership import owning
 from routelab.study.parsing import folder_manifest
 from routelab.study.plan import Plan
@@ -49,31 +49,45 @@ def run_study(
         check_uri(tracking_uri)
     if address:
         check_address(address)
-    elif plan.missing_jobs(folder, retry_failed=retry_failed):
+    elif plan.trials_left(folder) or plan.missing_jobs(folder, retry_failed=retry_failed):
         allocate(plan.study, [machine])
 
     with owning(folder.path), ExitStack() as stack:
-        jobs = plan.missing_jobs(folder, retry_failed=retry_failed)
+        source = _job_source(plan, folder, retry_failed)
+        if jobs and address:
+            import_ray(address)
+            from routelab.cluster.preflight import check_cluster
+
+            check_cluster(address, plan, folder)
         _prepare_tests(plan, folder, machine.cpus, display)
         _mark_interrupted(folder)
-        write_record(folder.manifest, plan.manifest())
-        if jobs:
+        write_record(folder.manifest, plan.manifest(folder))
+        if not source.exhausted:
             import_ray(address)  # before the recorder's thread imports the same libraries
         from routelab.tracking.recorder import Recorder
 
         # The recorder creates its store while Ray starts.
         recorder = stack.enter_context(Recorder(folder, tracking_uri))
         stack.callback(_mark_interrupted, folder)
-        if jobs:
+        if not source.exhausted:
+            from routelab.cluster.packing import place
             from routelab.cluster.runner import run_jobs
 
             ray = joined_ray(address) if address else private_ray(machine, plan.study.settings.resources.cpus)
             with display.training(), ray as nodes:
-                run_jobs(JobQueue(jobs), folder, allocate(plan.study, nodes), recorder.changed)
-    records = (read_record(folder.run(job.key)) for job in plan.jobs)
+                run_jobs(source, folder, place(plan, folder, nodes), recorder.changed, display.notice)
+    records = (read_record(folder.run(job.key)) for job in plan.known_jobs(folder))
     return Launched(
         [record for record in records if record and record.status != "finished"], recorder.problem
     )
+
+
+def _job_source(plan: Plan, folder: StudyFolder, retry_failed: bool) -> JobSource:
+    if not plan.trials_left(folder):
+        return JobQueue(plan.missing_jobs(folder, retry_failed=retry_failed))
+    from routelab.search.source import SearchSource
+
+    return SearchSource(plan, folder, retry_failed=retry_failed)
 
 
 def _check_folder(folder: StudyFolder) -> None:

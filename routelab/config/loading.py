@@ -12,6 +12,7 @@ from routelab.config.plugin_files import read_plugin, use_plugins
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.config.study import StudySettings
+from routelab.config.tuning import Search, add_search
 from routelab.config.yaml_files import Document, Origin, overridden, read_document
 from routelab.errors import InputError
 
@@ -25,6 +26,7 @@ class Study:
     arms: list[Arm]
     control: Arm
     tests: list[ScoringSettings]  # with absolute paths
+    search: Search | None = None
 
 
 def load_study(path: Path, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Study:
@@ -38,7 +40,8 @@ def load_study(path: Path, overrides: Sequence[str], read_architecture: Architec
     arms = expand_arms(settings, document, read_architecture)
     control = find_control(settings, arms, document)
     tests = [_default_test(control)] if settings.test is None else _located_tests(settings.test, document)
-    return Study(settings, document, arms, control, tests)
+    search, arms, control = add_search(settings, document, arms, control)
+    return Study(settings, document, arms, control, tests, search)
 
 
 def load_run(path: Path | None, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Arm:

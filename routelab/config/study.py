@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from routelab.config.base import Count, Settings
 from routelab.config.scoring import ScoringSettings
+from routelab.config.search import SearchSettings
 
 MAX_ARMS = 256
 MAX_RUNS = 10_000
@@ -16,10 +17,10 @@ MAX_TESTS = 100
 
 class Resources(Settings):
     cpus: Count = Field(default=1, ge=1)
-    """Cores, and threads, of one run."""
+    """Cores, and threads, of one worker."""
     gpus: float | Literal["auto"] = "auto"
-    """GPUs of one run: 0, 1, or a fraction to share one. auto takes one if there is any."""
-    workers: Literal[1] = 1
+    """GPUs of one worker: 0, 1, or a fraction to share one. auto shares them by measured memory."""
+    workers: Count = Field(default=1, ge=1, le=1024)
     """Processes that train one run."""
 
     @field_validator("gpus", mode="before")
@@ -28,6 +29,12 @@ class Resources(Settings):
         if gpus != "auto" and not (type(gpus) in (int, float) and (gpus == 0 or 0.01 <= gpus <= 1)):
             raise ValueError(f"expected auto, 0, or a share of one GPU from 0.01 to 1, but got {gpus!r}")
         return gpus
+
+    @model_validator(mode="after")
+    def _whole_gpus_for_several_workers(self) -> Self:
+        if self.workers > 1 and self.gpus not in ("auto", 0, 1):
+            raise ValueError("gpus: the workers of one run cannot share a GPU; use 1, 0 or auto")
+        return self
 
 
 class StudySettings(Settings):
@@ -49,6 +56,8 @@ class StudySettings(Settings):
     """What trained policies are scored on. By default 1,000 new instances like the control's."""
     margin: float | None = Field(default=None, gt=0)
     """Differences within it count as equivalent: in points of gap, or in cost without a reference."""
+    search: SearchSettings | None = None
+    """Tunes each arm before its runs."""
     resources: Resources = Resources()
 
     @field_validator("name")

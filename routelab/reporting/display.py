@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from routelab.reporting.results import Results
+from routelab.reporting.searches import spent_share, value_text
 
 Row = dict[str, Any]
 NOTHING = "n/a"
@@ -164,3 +165,28 @@ def training_table(results: Results) -> TextTable:
 
 def _missing_notes(arms: list[Row]) -> list[str]:
     return [f"Missing from {arm['arm']}: {arm['missing']}" for arm in arms if arm["missing"]]
+
+
+def search_table(results: Results) -> TextTable:
+    plan, rows = results.manifest.search, []
+    assert plan is not None
+    for name, trials in results.searches.items():
+        best = trials.best
+        values = ", ".join(f"{key} {value_text(value)}" for key, value in best.values.items()) if best else ""
+        rows.append(
+            [
+                name,
+                *(str(trials.count(state)) for state in ("COMPLETE", "PRUNED", "FAIL")),
+                number(spent_share(trials), ".0%"),
+                number(trials.begun[0].value if trials.begun else None, ".4f"),
+                number(best.value if best else None, ".4f"),
+                values,
+            ]
+        )
+    note = (
+        f"{plan.trials} trials an arm, sampler {plan.sampler}, pruner {plan.pruner}. Spent is the training"
+        " used, as a share of that without pruning. Own and Best are the validation costs of the arm's own"
+        " settings and of its best trial. The best of many flatters, so only the fresh seeds are evidence."
+    )
+    columns = ["Arm", "Finished", "Pruned", "Failed", "Spent", "Own", "Best", "Best values"]
+    return TextTable(title="Search", columns=columns, align="lrrrrrrl", rows=rows, notes=[note])

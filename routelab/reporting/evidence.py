@@ -37,6 +37,8 @@ class PlannedRun:
     def reason(self) -> str | None:
         if self.record:
             return self.record.reason
+        if self.arm.untunable:
+            return self.arm.untunable
         return "not started" if self.key else "the arm's search has not chosen its settings"
 
     def missing(self, test: ScoringRecord | None = None) -> str | None:

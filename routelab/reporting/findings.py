@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from routelab.reporting.analysis import changed_settings
 from routelab.reporting.display import UNITS, Row, decimals, seconds
 from routelab.reporting.results import Results
+from routelab.reporting.searches import search_notes, search_space
 from routelab.reporting.training import same_validation
 from routelab.stats.intervals import MAX_SEEDS
 
@@ -60,7 +61,7 @@ def findings(results: Results, test: str) -> list[str]:
 
 def caveats(results: Results) -> list[str]:
     manifest, training = results.manifest, results.rows("training")
-    notes = []
+    notes = _limited(search_notes(manifest, results.searches), "trials")
     if improving := [row for row in training if row["still_improving"]]:
         who = "every arm" if len(improving) == len(training) else _names([row["arm"] for row in improving])
         fall = max(row["late_improvement"] for row in improving)
@@ -79,7 +80,11 @@ def caveats(results: Results) -> list[str]:
         ],
         "training",
     )
-    changes = {arm.name: list(changed_settings(arm, control)) for arm in manifest.arms}
+    tuned = search_space(manifest)  # these are meant to differ
+    changes = {
+        arm.name: [name for name in changed_settings(arm, control) if name not in tuned]
+        for arm in manifest.arms
+    }
     notes += _limited(
         [
             f"“{name}” differs from the control in {len(settings)} settings ({', '.join(settings)}), so its"

@@ -10,11 +10,19 @@ from matplotlib.figure import Figure
 
 from routelab import __version__
 from routelab.config.arms import shown
-from routelab.reporting import figures
+from routelab.reporting import figures, search_figures
 from routelab.reporting.analysis import changed_settings
-from routelab.reporting.display import Row, TextTable, effects_table, shares_table, training_table
+from routelab.reporting.display import (
+    Row,
+    TextTable,
+    effects_table,
+    search_table,
+    shares_table,
+    training_table,
+)
 from routelab.reporting.evidence import PlannedRun
 from routelab.reporting.results import Results
+from routelab.reporting.searches import search_space
 from routelab.reporting.summary import Summary
 from routelab.study.records import ScoringRecord
 from routelab.tracking.reader import TrackedStudy
@@ -23,6 +31,7 @@ from routelab.tracking.reader import TrackedStudy
 MAX_ROWS = 24
 MAX_CURVES = len(figures.COLOURS)
 MAX_TOURS = 4
+MAX_SEARCHES = 6
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ def _sections(study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: R
         *tests[:1],
         _training_section(runs, results),
         *tests[1:],
+        *([_search_section(results)] if results.searches else []),
         _provenance_section(study, runs, results),
     ]
 
@@ -131,6 +141,25 @@ def _training_section(runs: dict[str, list[PlannedRun]], results: Results) -> Se
         note += " The untrained start may be off the scale."
         curves = figures.learning_curves({arm: runs[arm] for arm in leading})
         section.pictures.append(Picture("curves", caption + note, curves))
+    return section
+
+
+def _search_section(results: Results) -> Section:
+    section, space = Section("Search", [search_table(results)]), search_space(results.manifest)
+    tuned = [row for row in results.rows("training") if row["arm"] in results.searches]
+    leading, note = _leading(results, tuned, "validation_cost", MAX_SEARCHES)
+    for number, arm in enumerate(leading, start=1):
+        trials, suffix = results.searches[arm], f"-{number}" if number > 1 else ""
+        if not trials.best:
+            continue
+        caption = (
+            f"The trials of “{arm}”. A pruned one has its cost at the point where it stopped, and the worst"
+            " may be off the scale. Importance says how much the best quarter of trials differs from all in"
+            f" a parameter; with few trials it is rough.{note}"
+        )
+        section.pictures.append(Picture(f"search{suffix}", caption, search_figures.history(trials, space)))
+        caption = f"The same trials of “{arm}” against each parameter. Grey lines mark the ends of its range."
+        section.pictures.append(Picture(f"slices{suffix}", caption, search_figures.slices(trials, space)))
     return section
 
 

@@ -10,10 +10,11 @@ from filelock import FileLock
 
 from routelab import __version__
 from routelab.errors import InputError
-from routelab.reporting.display import training_table
+from routelab.reporting.display import search_table, training_table
 from routelab.reporting.evidence import gather
 from routelab.reporting.formats import to_csv, to_latex, to_markdown
 from routelab.reporting.results import Results, tabulate
+from routelab.reporting.searches import gather_searches, write_best_settings
 from routelab.reporting.summary import Summary, summarise
 from routelab.study.parsing import parse_record
 from routelab.tracking.reader import TrackedStudy, open_study
@@ -52,6 +53,7 @@ def _fingerprint(tracked: TrackedStudy) -> str:
     """Of the results and of the code that presents them."""
     here = Path(__file__).parent
     sources = sorted([*here.glob("*.py"), *here.glob("*.html"), *here.parent.glob("stats/*.py")])
+    sources.append(here.parent / "search" / "importance.py")
     parts = [tracked.fingerprint().encode(), __version__.encode(), *(path.read_bytes() for path in sources)]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
@@ -95,11 +97,13 @@ def _render(folder: Path, tracked: TrackedStudy, fingerprint: str) -> Summary:
     from routelab.reporting.page import write_page  # Matplotlib is slow to import
 
     runs = gather(tracked)
-    results = tabulate(tracked.manifest, runs)
+    results = tabulate(tracked.manifest, runs, gather_searches(tracked))
     summary = summarise(results, fingerprint)
     for name, table in results.tables.items():
         pq.write_table(table, folder / f"{name}.parquet")
     tables = [*(answer.table for answer in summary.answers), training_table(results)]
+    tables += [search_table(results)] if results.searches else []
+    write_best_settings(folder, results.manifest, results.searches)
     (folder / "table.md").write_text(to_markdown(tables), encoding="utf-8")
     (folder / "table.tex").write_text(to_latex(tables), encoding="utf-8")
     (folder / "table.csv").write_text(_csv(results), encoding="utf-8-sig")  # Excel needs the mark

@@ -12,8 +12,10 @@ import pyarrow as pa
 from routelab.reporting.analysis import Analysis
 from routelab.reporting.evidence import PlannedRun, gather
 from routelab.reporting.schemas import arm_labels, schema
+from routelab.reporting.searches import gather_searches, trial_rows
 from routelab.reporting.training import training_row
 from routelab.study.records import Manifest
+from routelab.study.searches import Trials
 from routelab.tracking.reader import open_study
 
 
@@ -27,6 +29,7 @@ class Results:
 
     manifest: Manifest
     tables: dict[str, pa.Table]
+    searches: dict[str, Trials]  # by the name of each tuned arm
 
     runs = _frame("runs")
     curves = _frame("curves")
@@ -36,6 +39,7 @@ class Results:
     comparisons = _frame("comparisons")
     effects = _frame("effects")
     training = _frame("training")
+    trials = _frame("trials")
 
     def rows(self, table: str, test: str | None = None) -> list[dict[str, Any]]:
         """A table's rows, or one test's, with None for what is unknown."""
@@ -47,10 +51,10 @@ def load_results(
 ) -> Results:
     """Read a study from MLflow: by its folder, or by tracking URI and name."""
     tracked = open_study(None if folder is None else Path(folder), tracking_uri, study)
-    return tabulate(tracked.manifest, gather(tracked))
+    return tabulate(tracked.manifest, gather(tracked), gather_searches(tracked))
 
 
-def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]]) -> Results:
+def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]], searches: dict[str, Trials]) -> Results:
     runs = [run for row in by_arm.values() for run in row]
     analyses = [Analysis(manifest, by_arm, test) for test in manifest.tests]
     rows = {
@@ -60,6 +64,7 @@ def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]]) -> Results
         "comparisons": [row for analysis in analyses for row in analysis.comparisons()],
         "effects": [row for analysis in analyses for row in analysis.effects()],
         "training": [training_row(row, by_arm[manifest.control]) for row in by_arm.values()],
+        "trials": trial_rows(manifest, searches),
     }
     tables = {name: _from_rows(listed, schema(name, manifest)) for name, listed in rows.items()}
     curves = [(_labels(run, run.missing()), run.points) for run in runs]
@@ -70,7 +75,7 @@ def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]]) -> Results
     ]
     tables["curves"] = _stack(curves, schema("curves", manifest))
     tables["instances"] = _stack(instances, schema("instances", manifest))
-    return Results(manifest, tables)
+    return Results(manifest, tables, searches)
 
 
 def _labels(run: PlannedRun, missing: str | None) -> dict[str, Any]:

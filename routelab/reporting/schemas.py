@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from routelab.config.search import Parameter
 from routelab.study.records import ArmRecord, Manifest
 
 TABLE_FORMAT_VERSION = 1
@@ -77,6 +78,17 @@ COLUMNS = {
         ("still_improving", pa.bool_()),
         *_fields(_NUMBER, "equal_seconds equal_time_difference equal_time_ci_low equal_time_ci_high"),
     ],
+    # And one column per parameter.
+    "trials": [
+        ("arm", _TEXT),
+        ("number", _COUNT),
+        ("state", _TEXT),
+        ("value", _NUMBER),
+        ("best", pa.bool_()),
+        *_fields(_TEXT, "reason run_key"),
+        *_fields(_COUNT, "seed instances_seen"),
+        *_fields(_NUMBER, "progress train_seconds"),
+    ],
 }
 _TAKEN = {"missing", *(name for columns in COLUMNS.values() for name, _ in columns)}
 
@@ -86,12 +98,29 @@ def factor_column(factor: str) -> str:
     return f"factor.{factor}" if factor in _TAKEN else factor
 
 
+def parameter_column(name: str) -> str:
+    return f"parameter.{name}" if name in _TAKEN else name
+
+
+def parameter_type(parameter: Parameter) -> pa.DataType:
+    """Numbers stay numbers. Other choices are text, as a factor's levels are."""
+    kinds = {type(value) for value in parameter.values}
+    if not kinds <= {int, float}:
+        return _TEXT
+    # The first trial has the arm's own value, which may be a fraction among whole choices.
+    return _COUNT if parameter.kind in ("int", "log_int") else _NUMBER
+
+
 def arm_labels(arm: ArmRecord) -> dict[str, str]:
     return {"arm": arm.name, **{factor_column(factor): level for factor, level in arm.levels.items()}}
 
 
 def schema(table: str, manifest: Manifest) -> pa.Schema:
     columns = COLUMNS[table]
+    if table == "trials" and manifest.search:
+        columns = columns + [
+            (parameter_column(name), parameter_type(p)) for name, p in manifest.search.space.items()
+        ]
     factors: Sequence[str] = list(manifest.factors) if ("arm", _TEXT) in columns else []
     return pa.schema(
         [*columns, *((factor_column(factor), _TEXT) for factor in factors), ("missing", _TEXT)],

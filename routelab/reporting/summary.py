@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from routelab.reporting.display import TextTable, result_table
+from routelab.reporting.display import TextTable, result_table, search_table
 from routelab.reporting.findings import caveats, findings, headline, partial_notice
 from routelab.reporting.results import Results
 from routelab.study.records import FORMAT_VERSION
@@ -21,6 +21,7 @@ class Summary(BaseModel):
     study: str
     partial: str | None  # how much of the plan is lacking, if any is
     answers: list[Answer]
+    search: TextTable | None = None
     caveats: list[str]
     fingerprint: str  # of what the report was made from
     files: list[str] = []  # that belong to the report; others in its folder are the user's
@@ -38,6 +39,7 @@ def summarise(results: Results, fingerprint: str) -> Summary:
             )
             for test in results.manifest.tests
         ],
+        search=search_table(results) if results.searches else None,
         caveats=caveats(results),
         fingerprint=fingerprint,
     )

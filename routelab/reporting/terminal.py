@@ -20,6 +20,18 @@ def print_report(report: Report) -> None:
         console.print(one_line(text), style=style, soft_wrap=True)
 
     summary = report.summary
+    if search := summary.search:
+        console.print()
+        say("Search", "bold")
+        console.print(
+            _table(
+                search.model_copy(update={"columns": search.columns[:-1], "align": search.align[:-1]}),
+                console.width,
+            )
+        )
+        for row in search.rows:
+            if row[-1]:
+                say(f"Best for {row[0]}: {row[-1]}")
     for answer in summary.answers:
         console.print()
         say(f"{summary.study} on {answer.table.title}", "bold")
@@ -38,6 +50,8 @@ def print_report(report: Report) -> None:
         say(f"The report was not attached to the study: {report.unattached}", "yellow")
     console.print()
     say(f"Report: {report.path / 'index.html'}")
+    if any(name.startswith("best/") for name in summary.files):
+        say(f"Best settings, for train or extends: {report.path / 'best'}")
     say(f"Tables (Parquet, CSV, Markdown, LaTeX) and figures: {report.path}")
 
 
@@ -49,7 +63,7 @@ def _table(table: TextTable, width: int) -> Table:
     }
     for lesser in ("Train (s)", "p", *(["Cost"] if "Gap (%)" in columns else [])):
         if sum(max(map(len, [title, *cells])) + 2 for title, (_, cells) in columns.items()) > width:
-            del columns[lesser]
+            columns.pop(lesser, None)
     headers = [
         Column(title, justify="left" if side == "l" else "right", no_wrap=title != "Arm", overflow="fold")
         for title, (side, _) in columns.items()

@@ -53,6 +53,10 @@ class StudyFolder:
     def run(self, key: str) -> RunFolder:
         return RunFolder(self.runs / key)
 
+    def search(self, key: str) -> Path:
+        """A SearchRecord, replaced atomically."""
+        return self.path / "searches" / f"{key}.json"
+
     def examples(self, test_key: str) -> Path:
         """JSON {instance: [[x, y], ...]} for a test's first few instances, to draw their tours."""
         return self.path / "examples" / f"{test_key}.json"

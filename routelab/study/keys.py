@@ -5,10 +5,13 @@ import json
 from pathlib import Path
 
 from routelab import NUMERICS_VERSION
-from routelab.config.arms import effective_settings
+from routelab.config.arms import Arm, effective_settings
 from routelab.config.parts import chosen_parts
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
+from routelab.config.search import MAX_TRIALS
+from routelab.config.study import MAX_SEED
+from routelab.config.tuning import Search
 from routelab.errors import InputError
 from routelab.instances.datasets import data_fingerprint
 
@@ -26,6 +29,18 @@ def run_keys(settings: RunSettings, seeds: list[int]) -> dict[int, str]:
         if part.plugin:
             decisive[f"plugin {part.name}"] = hashlib.sha256(part.plugin.source).hexdigest()
     return {seed: _digest(decisive | {"seed": seed}) for seed in seeds}
+
+
+def search_key(search: Search, arm: Arm) -> str:
+    """Covers all that makes two trials comparable. The number of trials does not, so it can be raised."""
+    method = search.settings.model_dump(include={"sampler", "pruner", "grace", "reduction"})
+    space = {name: parameter.model_dump() for name, parameter in search.space.items()}
+    return _digest(method | {"space": space, "base": run_key(arm.settings, search.settings.seed)})
+
+
+def trial_seed(search_key: str, number: int) -> int:
+    """Above every seed that a study can name and below 2**32, with the trial's number as its last digits."""
+    return (MAX_SEED // MAX_TRIALS + 1 + int(search_key[:4], 16)) * MAX_TRIALS + number
 
 
 def scoring_key(scoring: ScoringSettings) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +11,75 @@ from routelab.config.base import flatten
 from routelab.config.loading import Study, load_run, load_study
 from routelab.config.parts import chosen_parts
 from routelab.config.scoring import ScoringSettings, check_reference
+from routelab.config.spaces import with_values
 from routelab.errors import InputError
 from routelab.instances.datasets import load_dataset
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
-from routelab.study.keys import run_key, run_keys, scoring_key
-from routelab.study.records import ArmRecord, Manifest, ScoringRecord
+from routelab.study.keys import run_key, run_keys, scoring_key, search_key
+from routelab.study.records import ArmRecord, Manifest, ScoringRecord, SearchPlan
 from routelab.study.run_files import read_record
+from routelab.study.searches import Trials
 
 
 @dataclass(frozen=True)
 class Plan:
     study: Study
     tests: dict[str, ScoringSettings]  # by scoring key
-    jobs: list[Job]  # every arm with every seed, one seed after another
+    jobs: list[Job]  # every arm that needs no search with every seed, one seed after another
     notices: list[str]
 
     @property
     def name(self) -> str:
         return self.study.settings.name
 
-    def manifest(self) -> Manifest:
-        study = self.study
-        keys: dict[str, dict[int, str | None]] = {arm.name: {} for arm in study.arms}
-        for job in self.jobs:
-            keys[job.arm][job.seed] = job.key
+    @cached_property
+    def search_keys(self) -> dict[str, str]:
+        """By the name of each tuned arm."""
+        search = self.study.search
+        return {name: search_key(search, arm) for name, arm in search.arms.items()} if search else {}
+
+    def searches(self, folder: StudyFolder | None) -> dict[str, Trials]:
+        wanted = self.study.search.settings.trials if self.study.search else 0
+        return {
+            name: Trials.read(folder, key, wanted) if folder else Trials(wanted, [])
+            for name, key in self.search_keys.items()
+        }
+
+    def trials_left(self, folder: StudyFolder) -> dict[str, int]:
+        """Of each arm whose search has not ended."""
+        return {name: trials.left for name, trials in self.searches(folder).items() if trials.left}
+
+    def known_jobs(self, folder: StudyFolder | None) -> list[Job]:
+        """`jobs`, and the final runs of the searches that have ended in the folder."""
+        searches = self.searches(folder)
+        tuned = [
+            with_values(arm, best.values)
+            for arm in self.study.arms
+            if arm.name in searches and (best := searches[arm.name].chosen)
+        ]
+        return [*self.jobs, *_jobs(tuned, self.study.settings.seeds, self.tests)]
+
+    def manifest(self, folder: StudyFolder | None = None) -> Manifest:
+        """Without a folder, no search has begun."""
+        study, search = self.study, self.study.search
+        arms = {
+            arm.name: ArmRecord(
+                name=arm.name,
+                levels=arm.levels,
+                settings=flatten(arm.settings.model_dump()),
+                run_keys=dict.fromkeys(study.settings.seeds),
+                search=self.search_keys.get(arm.name),
+                given=arm.given.values if arm.name in self.search_keys else {},
+            )
+            for arm in study.arms
+        }
+        for name, trials in self.searches(folder).items():
+            arms[name].untunable = trials.failure
+        for job in self.known_jobs(folder):
+            arms[job.arm].run_keys[job.seed] = job.key
+            if job.arm in self.search_keys:
+                arms[job.arm].settings = flatten(job.settings.model_dump())
         return Manifest(
             name=self.name,
             factors={
@@ -44,15 +89,10 @@ class Plan:
             control=study.control.name,
             seeds=study.settings.seeds,
             margin=study.settings.margin,
-            arms=[
-                ArmRecord(
-                    name=arm.name,
-                    levels=arm.levels,
-                    settings=flatten(arm.settings.model_dump()),
-                    run_keys=keys[arm.name],
-                )
-                for arm in study.arms
-            ],
+            arms=list(arms.values()),
+            search=SearchPlan(**search.settings.model_dump(exclude={"space"}), space=search.space)
+            if search
+            else None,
             tests=[
                 ScoringRecord(name=test.title, key=key, data=test.data, decoding=test.label)
                 for key, test in self.tests.items()
@@ -69,7 +109,9 @@ class Plan:
         }
 
     def missing_jobs(self, folder: StudyFolder, *, retry_failed: bool = False) -> list[Job]:
-        return [job for job in self.jobs if _is_missing(job, folder.run(job.key), retry_failed)]
+        # A search that keeps an arm's own settings leads to the runs of its untuned twin.
+        jobs = {job.key: job for job in self.known_jobs(folder)}
+        return [job for job in jobs.values() if _is_missing(job, folder.run(job.key), retry_failed)]
 
 
 def plan_study(path: Path, overrides: Sequence[str] = ()) -> Plan:
@@ -100,20 +142,24 @@ def plan_study(path: Path, overrides: Sequence[str] = ()) -> Plan:
                 raise study.document.error(("test", position, "data"), cause)
         notices += [f"left out of '{test.title}': {refusal}" for refusal in dataset.refused] + dataset.notices
 
-    seeds = study.settings.seeds
-    keys = {arm.name: run_keys(arm.settings, seeds) for arm in study.arms}
-    owners: dict[str, str] = {}
-    for name, by_seed in keys.items():
-        if (owner := owners.setdefault(by_seed[seeds[0]], name)) != name:
+    tuned = study.search.arms if study.search else {}
+    owners: dict[tuple[str, bool], str] = {}
+    for arm in study.arms:
+        if (owner := owners.setdefault((run_key(arm.settings, 0), arm.name in tuned), arm.name)) != arm.name:
             raise study.document.error(
-                ("arms", name), f"'{owner}' and '{name}' start from copies of one file"
+                ("arms", arm.name), f"'{owner}' and '{arm.name}' start from copies of one file"
             )
-    jobs = [
+    fixed = [arm for arm in study.arms if arm.name not in tuned]
+    return Plan(study, tests, _jobs(fixed, study.settings.seeds, tests), notices)
+
+
+def _jobs(arms: list[Arm], seeds: list[int], tests: dict[str, ScoringSettings]) -> list[Job]:
+    keys = {arm.name: run_keys(arm.settings, seeds) for arm in arms}
+    return [
         Job(keys[arm.name][seed], arm.name, seed, arm.settings, arm.levels, tests)
         for seed in seeds
-        for arm in study.arms
+        for arm in arms
     ]
-    return Plan(study, tests, jobs, notices)
 
 
 def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from routelab.config.search import Parameter
+
 FORMAT_VERSION = 1
 
 
@@ -13,6 +15,9 @@ class ArmRecord(BaseModel):
     settings: dict[str, Any]  # resolved and flat: {"train.lr": 0.0001}
     # Seed -> run key. None until the arm's search has ended, or when no trial of it succeeded.
     run_keys: dict[int, str | None]
+    search: str | None = None  # the key of the search that tunes it
+    given: dict[str, Any] = {}  # of a tuned arm: the run keys that the user wrote, nested
+    untunable: str | None = None  # why its search ended without settings
 
 
 class ScoringRecord(BaseModel):
@@ -20,6 +25,34 @@ class ScoringRecord(BaseModel):
     key: str  # hash of the data, the decoding and the reference
     data: str
     decoding: str
+
+
+class SearchPlan(BaseModel):
+    trials: int  # per arm
+    sampler: str
+    pruner: str
+    space: dict[str, Parameter]
+
+
+class TrialRecord(BaseModel):
+    number: int
+    state: str  # Optuna's: RUNNING, COMPLETE, PRUNED or FAIL
+    value: float | None  # the validation cost at its end, or where it was pruned
+    values: dict[str, Any]  # of the parameters that apply to it
+    run_key: str
+    seed: int
+    reason: str | None = None  # why it failed
+    points: int = 0  # the last validation point that it reached
+    progress: float = 0.0  # share of its budget; this and the rest are known once it has ended
+    instances_seen: int = 0
+    train_seconds: float = 0.0
+
+
+class SearchRecord(BaseModel):
+    """A copy of one arm's Optuna study."""
+
+    format_version: int = FORMAT_VERSION
+    trials: list[TrialRecord]
 
 
 class Manifest(BaseModel):
@@ -33,6 +66,7 @@ class Manifest(BaseModel):
     margin: float | None = None  # differences within it count as equivalent
     arms: list[ArmRecord]
     tests: list[ScoringRecord]
+    search: SearchPlan | None = None
 
 
 class RunRecord(BaseModel):
@@ -41,6 +75,8 @@ class RunRecord(BaseModel):
     arm: str
     seed: int
     role: Literal["evidence", "tuning"] = "evidence"
+    search: str | None = None  # of a tuning run: its search's key, and its number there
+    trial: int | None = None
     levels: dict[str, str]
     settings: dict[str, Any]  # resolved and flat
     status: Literal["running", "interrupted", "finished", "failed", "pruned"]

@@ -1,12 +1,13 @@
 """How far a study has come, read from its folder alone."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import folder_manifest
 from routelab.study.records import Manifest
 from routelab.study.run_files import read_journal, read_record
+from routelab.study.searches import Trials
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,23 @@ class RunStatus:
 class ArmStatus:
     name: str
     runs: list[RunStatus]
+    trials: Trials = field(default_factory=lambda: Trials(0, []))
 
     def count(self, state: str) -> int:
         return sum(run.state == state for run in self.runs)
 
     @property
     def progress(self) -> float:
-        return statistics.fmean(1.0 if run.ended else run.progress for run in self.runs)
+        """An ended trial counts as one run."""
+        done = sum(1.0 if run.ended else run.progress for run in self.runs)
+        return (done + self.trials.wanted - self.trials.left) / (len(self.runs) + self.trials.wanted)
 
     @property
     def validation_cost(self) -> float | None:
-        """The mean over finished seeds, or until there is one, the cost of the furthest run."""
+        """The mean over finished seeds, or until there is one, the cost of the furthest run or best trial."""
         measured = [run for run in self.runs if run.validation_cost is not None and run.state != "failed"]
+        if not measured and (best := self.trials.best):
+            return best.value
         furthest = max((run.progress for run in measured), default=0)
         return _mean([run.validation_cost for run in measured if run.progress == furthest])
 
@@ -59,7 +65,7 @@ class StudyStatus:
     def seconds_left(self) -> float | None:
         """At the pace so far, with as many runs at a time as now."""
         usual = _mean([run.duration for run in self.runs])
-        if usual is None or not self.count("running"):
+        if usual is None or not self.count("running") or any(arm.trials.left for arm in self.arms):
             return None
         remaining = [0.0]
         for arm in self.arms:
@@ -89,10 +95,17 @@ class Monitor:
                 self._finished[key] = run
             return run
 
-        arms = [
-            ArmStatus(arm.name, [status(key, seed) for seed, key in arm.run_keys.items()])
-            for arm in manifest.arms
-        ]
+        arms = []
+        for arm in manifest.arms:
+            runs = [status(key, seed) for seed, key in arm.run_keys.items()]
+            if arm.untunable:
+                runs = [RunStatus(run.seed, "failed", reason=arm.untunable) for run in runs]
+            if arm.search and manifest.search:
+                arms.append(
+                    ArmStatus(arm.name, runs, Trials.read(self._folder, arm.search, manifest.search.trials))
+                )
+            else:
+                arms.append(ArmStatus(arm.name, runs))
         return StudyStatus(manifest.name, arms)
 
     def _read_run(self, key: str, seed: int, tests: list[str], driven: bool) -> RunStatus:

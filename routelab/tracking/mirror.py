@@ -20,7 +20,7 @@ from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import Manifest, RunRecord, ScoringRecord
 from routelab.tracking.store import FILE_TAG, KEY_TAG, RECORD_TAG, STUDY_KEY, Store
 
-STUDY_FILES = ("examples/*.json", "study.json")
+STUDY_FILES = ("examples/*.json", "searches/*.json", "study.json")
 STEP_TAG = "routelab.step"  # the last step whose metrics have all arrived
 FACTOR_TAG = "factor."
 STATUSES = {
@@ -78,7 +78,7 @@ class Mirror:
         digests = {path: _digest(path) for path in _finished_files(files.path, "scores/*.parquet")}
         if files.journal.exists():
             digests[files.journal] = _digest(files.journal)
-        if files.policy.exists():  # written once, and too large to hash on every launch
+        if files.policy.exists() and record.role != "tuning":  # written once, and too large to hash often
             digests[files.policy] = f"{files.policy.stat().st_size}-{record.started_ms}"
         tags |= self._upload(run, files.path, digests)
         metrics = self._test_metrics(run, files, record)
@@ -133,7 +133,9 @@ class Mirror:
         return {
             **{_safe(name): value for name, value in record.provenance.items()},
             **{FACTOR_TAG + _safe(factor): level for factor, level in levels.items()},
-            "mlflow.runName": f"{name[:200]} seed {record.seed}",
+            **({"search": record.search, "trial": str(record.trial)} if record.search else {}),
+            "mlflow.runName": name[:200]
+            + (f" trial {record.trial}" if record.search else f" seed {record.seed}"),
             "arm": name,
             "seed": str(record.seed),
             "role": role,
