@@ -2,7 +2,7 @@ PYTHON ?= python3
 STUDY ?= ablations/regret.yaml
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow test-isolated lint
 
 run: .venv/installed
 	$(BIN)/python -m platform.launch $(STUDY)
@@ -11,7 +11,12 @@ test: .venv/installed
 	$(BIN)/python -m pytest
 
 test-slow: .venv/installed
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -m slow --ignore tests/cluster/isolated
+
+# Real Ray nodes, Slurm and PostgreSQL, cut off from the network. Needs root: see docs/clusters.md.
+test-isolated: .venv/installed
+	unshare --net --pid --fork --mount-proc --kill-child \
+		sh -c 'ip link set lo up && $(BIN)/python -m pytest -m slow $(or $(TESTS),tests/cluster/isolated)'
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -6,12 +6,12 @@ Command modules import heavy libraries inside their function, which keeps `--hel
 import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 import routelab
+from routelab.cli import submit
 from routelab.errors import InputError, RunError
 
 COMMANDS = ("launch", "status", "report", "ui", "train", "evaluate", "submit", "init")
@@ -41,8 +41,9 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS:
-        if find_spec(f"routelab.cli.{name}"):
-            app.command(name)(getattr(import_module(f"routelab.cli.{name}"), name))
+        app.command(name)(getattr(import_module(f"routelab.cli.{name}"), name))
+    for job_command in (submit.run_shipment, submit.run_allocation, submit.run_node):
+        app.command(hidden=True)(job_command)
     return app
 
 

@@ -21,9 +21,11 @@ from routelab.errors import InputError
 
 USER_HOME = "ROUTELAB_USER_HOME"  # where workers of a private Ray find the real home folder
 CONNECT_SECONDS = 10
-_OBJECT_STORE_BYTES = 100 * 2**20  # runs exchange files, not objects
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+OBJECT_STORE_BYTES = 100 * 2**20  # runs exchange files, not objects
+_MOST_NODES = 1000  # stands for an autoscaler without a limit
 _LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under 108
-_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -70,7 +72,7 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[list[Node]]:
-    """Connect to a running cluster, and yield its nodes."""
+    """Connect to a running cluster, and yield its nodes, or those that its autoscaler may reach."""
     import ray
 
     try:
@@ -79,37 +81,58 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
         raise InputError(f"--address {address}: {error}") from None
     try:
         living = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        yield [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in living]
+        nodes = [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in living]
+        yield max(nodes, _autoscaler_nodes(), key=lambda nodes: sum(node.cpus + node.gpus for node in nodes))
     finally:
         ray.shutdown()
+
+
+def _autoscaler_nodes() -> list[Node]:
+    from ray._private.state import state
+
+    config = state.get_cluster_config()
+    return [
+        Node(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
+        for group in (config.node_group_configs if config else [])
+        for _ in range(group.max_count if 0 <= group.max_count <= _MOST_NODES else _MOST_NODES)
+    ]
 
 
 @contextmanager
 def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     """Run a Ray that talks to loopback only, needs a token, and leaves no process or file behind."""
 
-    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_SCRATCH else "/tmp"
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
+    pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+    with _environment(token), daemon_home() as home:
+        try:
+            with _environment(home | pools | {"GLOO_SOCKET_IFNAME": "lo"}):
+                _init(
+                    address="local",
+                    num_cpus=machine.cpus,
+                    num_gpus=machine.gpus,
+                    include_dashboard=False,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    _temp_dir=home["HOME"],
+                )
+            yield [machine]
+        finally:
+            _shut_down(home["HOME"])
+
+
+@contextmanager
+def daemon_home() -> Iterator[dict[str, str]]:
+    """The environment of Ray's daemons, with a scratch HOME."""
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_SCRATCH else "/tmp"
     with tempfile.TemporaryDirectory(None, "ray-", parent, ignore_cleanup_errors=True) as scratch:
         # Unless this file is in their home, Ray's daemons query cloud metadata addresses.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        for_daemons = {"HOME": scratch, USER_HOME: str(Path.home()), "GLOO_SOCKET_IFNAME": "lo"}
-        for_daemons |= {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
-        for_daemons["PYTHONUSERBASE"] = site.getuserbase()
-        with _environment(token):
-            try:
-                with _environment(for_daemons):
-                    _init(
-                        address="local",
-                        num_cpus=machine.cpus,
-                        num_gpus=machine.gpus,
-                        include_dashboard=False,
-                        object_store_memory=_OBJECT_STORE_BYTES,
-                        _temp_dir=scratch,
-                    )
-                yield [machine]
-            finally:
-                _shut_down(scratch)
+        Path(scratch, BOOTSTRAP_FILE).write_text("{}")
+        yield {"HOME": scratch, USER_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def restore_home() -> None:
+    """For a worker: the user's credentials and caches are not in the daemons' home."""
+    os.environ["HOME"] = os.environ.get(USER_HOME) or os.environ.get("HOME", "/")
 
 
 def _init(**options: Any) -> None:
@@ -120,7 +143,7 @@ def _init(**options: Any) -> None:
     import ray
 
     with _keeping_handlers():
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
         finally:

@@ -54,7 +54,7 @@ def run_study(
 
     with owning(folder.path), ExitStack() as stack:
         source = _job_source(plan, folder, retry_failed)
-        if jobs and address:
+        if address and not source.exhausted:
             import_ray(address)
             from routelab.cluster.preflight import check_cluster
 

@@ -10,6 +10,8 @@ import joblib  # type: ignore[import-untyped]
 
 from routelab.config.loading import Study
 
+MOST_PER_GPU = 4  # runs that `gpus: auto` puts on one card
+
 
 @dataclass(frozen=True)
 class Node:
@@ -19,9 +21,13 @@ class Node:
 
 @dataclass(frozen=True)
 class Allocation:
-    cpus: int  # of one run
+    cpus: int  # of one worker
     gpus: float
     slots: int  # runs at a time
+    workers: int = 1  # of one run
+
+    def __str__(self) -> str:
+        return f"{self.workers} x (cores: {self.cpus}, GPUs: {self.gpus:g})"
 
     def device(self, engine: str) -> str:
         return "cuda" if self.gpus and engine != "cpu" else "cpu"
@@ -38,14 +44,15 @@ def this_machine() -> Node:
     return Node(joblib.cpu_count(), gpus)
 
 
-def allocate(study: Study, nodes: list[Node]) -> Allocation:
-    """Raises InputError for a run that would wait for ever."""
+def allocate(study: Study, nodes: list[Node], *, elsewhere: bool = False) -> Allocation:
+    """Raises InputError for a run that would wait for ever. Nodes `elsewhere` may have another torch."""
     wanted, error = study.settings.resources, study.document.error
     most_cpus, most_gpus = max(node.cpus for node in nodes), max(node.gpus for node in nodes)
-    where = "this machine" if len(nodes) == 1 else "the largest node"
+    where = "this machine" if len(nodes) == 1 and not elsewhere else "the largest node"
     gpus = wanted.gpus
     if gpus == "auto":
-        usable = not version("torch").endswith("+cpu") and any(a.settings.engine != "cpu" for a in study.arms)
+        usable = elsewhere or not version("torch").endswith("+cpu")
+        usable &= any(arm.settings.engine != "cpu" for arm in study.arms)
         gpus = min(1, most_gpus) if usable else 0
     if wanted.cpus > most_cpus:
         raise error(("resources", "cpus"), f"a run asks for {wanted.cpus} cores, but {where} has {most_cpus}")
@@ -55,9 +62,22 @@ def allocate(study: Study, nodes: list[Node]) -> Allocation:
         if arm.settings.engine == "cuda" and not gpus:
             cause = "resources.gpus is 0" if wanted.gpus == 0 else "torch has none here"
             raise arm.given.error(("engine",), f"cuda needs a GPU, but {cause}; use auto")
-    # Runs that share GPUs each stay on one card.
-    per_gpu = int(1 / gpus + 1e-9) if gpus else 0
-    slots = sum(min(node.cpus // wanted.cpus, node.gpus * per_gpu if gpus else node.cpus) for node in nodes)
+    slots = count_slots(nodes, wanted.cpus, gpus)
     if not slots:
         raise error(("resources",), f"no node has both {wanted.cpus} cores and a GPU")
-    return Allocation(wanted.cpus, gpus, slots)
+    if slots < wanted.workers:
+        each = f"cores: {wanted.cpus}, GPUs: {gpus:g}"
+        cause = f"a run asks for {wanted.workers} workers (each with {each}), but there is room for {slots}"
+        raise error(("resources", "workers"), cause)
+    for arm in study.arms:
+        if arm.settings.train.batch_size < wanted.workers:
+            raise arm.given.error(
+                ("train", "batch_size"), f"too small to share among {wanted.workers} workers"
+            )
+    return Allocation(wanted.cpus, gpus, slots // wanted.workers, wanted.workers)
+
+
+def count_slots(nodes: list[Node], cpus: int, gpus: float) -> int:
+    """How many workers fit. Those that share GPUs each stay on one card."""
+    per_gpu = int(1 / gpus + 1e-9) if gpus else 0
+    return sum(min(node.cpus // cpus, node.gpus * per_gpu if gpus else node.cpus) for node in nodes)

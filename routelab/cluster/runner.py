@@ -3,9 +3,11 @@
 Every launch makes a new Tuner. Tune's own state is never restored: what is done is in the study's folder.
 """
 
+import os
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ray import tune
@@ -22,10 +24,15 @@ from routelab.study.run_files import end_record, read_record
 
 RETRIES = 3  # of a run whose worker or node died
 NOTIFY_SECONDS = 1.0
+QUIET_WAIT_SECONDS = 20  # with no run at work, until the launch says what it waits for
 
 
 def run_jobs(
-    source: JobSource, folder: StudyFolder, allocation: Allocation, changed: Callable[[str], None]
+    source: JobSource,
+    folder: StudyFolder,
+    allocation: Allocation,
+    changed: Callable[[str], None],
+    notice: Callable[[str], None] = lambda text: None,
 ) -> None:
     """Return when the source is exhausted. `changed` hears the key of each run whose files are changing.
 
@@ -33,8 +40,11 @@ def run_jobs(
     """
     dispatcher = _Dispatcher(source, folder, allocation, changed)
     scratch = folder.path / ".tune"  # Tune checks that every worker sees it
+    # One placement group, so a run gets all its workers or none.
+    bundles = [{"CPU": allocation.cpus, "GPU": allocation.gpus}] * allocation.workers
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(allocation.slots)  # else workers start one after another
     tuner = tune.Tuner(
-        tune.with_resources(run_assignment, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
+        tune.with_resources(run_assignment, tune.PlacementGroupFactory(bundles)),
         tune_config=tune.TuneConfig(
             search_alg=dispatcher,
             scheduler=_Pruner(dispatcher),
@@ -47,16 +57,20 @@ def run_jobs(
             name="trials",
             storage_path=str(scratch),
             failure_config=tune.FailureConfig(max_failures=RETRIES),
-            callbacks=[_Listener(dispatcher)],
+            callbacks=[_Listener(dispatcher, notice)],
             verbose=0,
         ),
     )
     try:
-        with deferring_signals(dispatcher.stop):
+        with deferring_signals(dispatcher.stop), suppress(_NothingAtWorkError):
             tuner.fit()
     finally:
         dispatcher.stop()
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+class _NothingAtWorkError(Exception):
+    """Ends a stopped launch whose trials all wait for nodes, which may never come."""
 
 
 class _Unsaved:
@@ -132,11 +146,21 @@ class _Pruner(_Unsaved, FIFOScheduler):
 
 
 class _Listener(_Unsaved, tune.Callback):
-    def __init__(self, dispatcher: _Dispatcher) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, dispatcher: _Dispatcher, notice: Callable[[str], None]) -> None:
+        self.dispatcher, self.notice = dispatcher, notice
         self.notified_at = 0.0
+        self.speak_at = time.monotonic() + QUIET_WAIT_SECONDS
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if any(trial.status == Trial.RUNNING for trial in trials):
+            self.speak_at = time.monotonic() + QUIET_WAIT_SECONDS
+        elif self.dispatcher.stopping:
+            raise _NothingAtWorkError
+        elif time.monotonic() >= self.speak_at:
+            self.speak_at = float("inf")
+            self.notice(
+                f"waiting for the cluster to free or add room for a run: {self.dispatcher.allocation}"
+            )
         if time.monotonic() - self.notified_at >= NOTIFY_SECONDS:
             self.notified_at = time.monotonic()
             for job in self.dispatcher.live.values():

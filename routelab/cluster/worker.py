@@ -1,13 +1,13 @@
 """What a Ray Tune trial runs. The process is reused, so torch and the kernels load once."""
 
 import contextlib
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
-from routelab.cluster.connection import USER_HOME
+from routelab.cluster.connection import restore_home
 from routelab.cluster.resources import Allocation
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
@@ -26,7 +26,8 @@ class Assignment:
 
 
 def run_assignment(config: dict[str, Any]) -> None:
-    os.environ["HOME"] = os.environ.get(USER_HOME) or os.environ.get("HOME", "/")
+    restore_home()
+    from routelab.cluster.crew import train_together
     from routelab.study.trial import Trial  # the driver never needs torch
 
     assignment: Assignment = config["assignment"]
@@ -48,6 +49,8 @@ def run_assignment(config: dict[str, Any]) -> None:
         observe=observe,
         should_stop=assignment.permit.watcher(),
     )
+    if allocation.workers > 1:
+        trial = replace(trial, train=partial(train_together, allocation))
     # The record has the error. Raising it would make Tune retry, which is for dead workers only.
     with contextlib.suppress(Exception):
         trial.run()

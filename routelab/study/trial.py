@@ -21,7 +21,7 @@ from routelab.study.keys import run_key
 from routelab.study.provenance import software
 from routelab.study.records import JournalEntry, RunRecord
 from routelab.study.run_files import Journal, end_record, now_ms, update_record
-from routelab.training.loop import Progress, train
+from routelab.training.loop import Outcome, Progress, train
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Trial:
     threads: int = 1
     observe: Callable[[Progress], None] = lambda progress: None
     should_stop: Callable[[], bool] = lambda: False
+    train: Callable[..., Outcome] = train
 
     def run(self) -> RunRecord:
         """Leave the record finished or interrupted. An error is recorded, and raised again."""
@@ -73,7 +74,7 @@ class Trial:
             journal.append(_journal_entry(progress))
             self.observe(progress)
 
-        outcome = train(
+        outcome = self.train(
             job.settings,
             job.seed,
             self.folder.path,

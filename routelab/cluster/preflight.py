@@ -1,0 +1,79 @@
+"""Checks each node of a joined cluster before any run starts."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import routelab
+from routelab.cluster.connection import joined_ray
+from routelab.cluster.resources import allocate
+from routelab.errors import InputError
+from routelab.study.folder import StudyFolder
+from routelab.study.plan import Plan
+
+ANSWER_SECONDS = 25
+
+
+def check_cluster(address: str, plan: Plan, folder: StudyFolder) -> None:
+    with joined_ray(address) as nodes:
+        allocate(plan.study, nodes)
+        _check_nodes(plan, folder)
+
+
+def _check_nodes(plan: Plan, folder: StudyFolder) -> None:
+    """Every node must have this routelab, write to the study's folder and see the study's files."""
+    if "runtime_resources" in folder.path.parts:
+        raise InputError(f"{folder.path}: Ray deletes this copy of a job's files; give an absolute --out")
+    named = [test.data for test in plan.tests.values()]
+    named += [arm.settings.model.checkpoint or "" for arm in plan.study.arms]
+    inputs = [name for name in named if Path(name).is_absolute()]
+    marker = folder.path / f".seen-{uuid.uuid4().hex}"
+    ours = (routelab.__version__, routelab.NUMERICS_VERSION)
+
+    # Ray sends a nested function by value, so it also runs where routelab is missing.
+    def fault() -> str | None:
+        import importlib
+        import os
+
+        try:
+            there = importlib.import_module("routelab")
+        except ImportError:
+            return "has no routelab installed"
+        if (theirs := (there.__version__, there.NUMERICS_VERSION)) != ours:
+            return "has routelab {} (numerics {}), but the driver has {} (numerics {})".format(*theirs, *ours)
+        if not marker.exists():
+            return f"does not see {marker.parent}; --out must be a folder that all nodes share"
+        if not os.access(marker.parent, os.W_OK):
+            return f"cannot write to {marker.parent}"
+        return next((f"does not see {name}" for name in inputs if not os.access(name, os.R_OK)), None)
+
+    marker.touch()
+    try:
+        asked = {on_node(fault, node["NodeID"]): node["NodeManagerAddress"] for node in working_nodes()}
+        answered, _ = ray.wait(list(asked), num_returns=len(asked), timeout=ANSWER_SECONDS)
+    finally:
+        marker.unlink()
+    for answer, host in asked.items():
+        try:
+            found = ray.get(answer) if answer in answered else f"did not answer in {ANSWER_SECONDS} seconds"
+        except ray.exceptions.RayError as error:
+            found = f"cannot run a task: {error}"
+        if found:
+            raise InputError(f"the node {host} {found}")
+
+
+def working_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call]
+
+
+def on_node(function: Any, node_id: str, gpus: float = 0) -> Any:
+    place = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    # One call a process, so that a GPU's memory is given back.
+    return (
+        ray.remote(max_calls=1)(function)
+        .options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place)
+        .remote()
+    )

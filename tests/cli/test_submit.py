@@ -1,0 +1,109 @@
+"""What is sent to each kind of cluster. tests/cluster/isolated runs it on real ones."""
+
+import base64
+import json
+import shlex
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from routelab.cluster.shipment import unpack
+
+AWKWARD = "a $(touch pwned) `touch pwned` 'b' \"c\"\n#SBATCH --nodes=9"
+SECRET_URI = "postgresql://ann:hunter2@db/mlflow"
+
+
+def closed(schema):
+    """Kubernetes drops unknown fields, which hides a misspelt one."""
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: closed(value) for key, value in schema.items()}
+    return inner | (
+        {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    )
+
+
+def test_the_slurm_script_passes_awkward_paths_as_text(routelab, workplace, monkeypatch):
+    echo = workplace / "echo"
+    echo.write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))")
+    echo.chmod(0o755)
+    monkeypatch.setattr("routelab.cluster.slurm._ROUTELAB", [str(echo)])
+    options = shlex.split("--nodes 2 --gpus 4 --time 1-12 --partition gpu --account lab --dry-run")
+    options += ["--out", AWKWARD, "--set", "name=it's $(id)", "--tracking-uri", SECRET_URI]
+    code, script = routelab("submit", "tiny.yaml", "--to", "slurm", *options)
+    assert code == 0, script
+    directives = script.partition("set -eu")[0].split()
+    wanted = "--nodes=2 --gpus-per-node=4 --time=1-12 --partition=gpu --account=lab --requeue"
+    assert {*wanted.split(), "--job-name=routelab-it-s-id"} < set(directives)
+    assert json.loads(subprocess.check_output(["bash", "-c", script]))[2:] == [
+        f"--out={workplace / AWKWARD}",
+        "--set=name=it's $(id)",
+        str(workplace / "tiny.yaml"),
+    ]
+    assert "hunter2" not in script
+    assert not Path("pwned").exists()
+
+
+def test_the_rayjob_fits_kuberays_schema(routelab, public_data):
+    options = shlex.split(
+        "--to kuberay --nodes 3 --gpus 1 --secret db --tracking-uri http://db:5000 --dry-run"
+    )
+    _, job = yaml.safe_load_all(routelab("submit", "tiny.yaml", *options)[1])
+    definition = yaml.load((public_data / "kuberay" / "ray.io_rayjobs.yaml").read_text(), yaml.CSafeLoader)
+    [schema] = [v["schema"]["openAPIV3Schema"] for v in definition["spec"]["versions"] if v["name"] == "v1"]
+    jsonschema.Draft4Validator(closed(schema)).validate(job)
+    job["spec"]["entryPoint"] = ""
+    assert not jsonschema.Draft4Validator(closed(schema)).is_valid(job)
+
+
+def test_the_manifest_holds_users_text_only_inside_its_archive(routelab, workplace, monkeypatch):
+    monkeypatch.setattr("routelab.cluster.kuberay.SHARED", workplace)
+    _, text = routelab("submit", "tiny.yaml", "--to", "kuberay", "--out", AWKWARD, "--dry-run")
+    assert "pwned" not in text
+    files, _ = yaml.safe_load_all(text)
+    Path("sent.zip").write_bytes(base64.b64decode(files["binaryData"]["study.zip"]))
+    assert unpack(Path("sent.zip")).out == workplace / AWKWARD
+
+
+def test_a_dry_run_for_ray_lists_the_files_and_no_password(routelab, workplace):
+    code, text = routelab("submit", "tiny.yaml", "--to", "ray", "--dry-run", "--tracking-uri", SECRET_URI)
+    assert (code, yaml.safe_load(text)["archive"]["files"]) == (0, [str(workplace / "tiny.yaml")])
+    assert "hunter2" not in text
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--to slurm", "sbatch is not on PATH"),
+        ("--to kuberay", "kubectl is not on PATH"),
+        ("--to ray", "needs --address"),
+        ("--to ray --address head:6379", "expected the dashboard"),
+        ("--to ray --gpus 0", "--gpus does not go with"),
+        ("--to slurm --time 0:30", "at least 10 minutes"),
+        ("--to slurm --time '1h'", "--time '1h'"),
+        ("--to slurm --partition 'a\n--nodes=9'", "--partition"),
+        ("--to slurm --gpus 1 --set resources.workers=2", "2 workers"),
+        ("--to kuberay --out /tmp/results", "under /shared"),
+        (f"--to kuberay --tracking-uri {SECRET_URI}", "must not hold credentials"),
+    ],
+)
+def test_bad_input_is_explained(routelab, monkeypatch, workplace, options, message):
+    monkeypatch.setenv("PATH", str(workplace))
+    code, output = routelab("submit", "tiny.yaml", *shlex.split(options))
+    assert (code, message in output, "hunter2" in output) == (2, True, False), output
+
+
+def test_a_dashboard_that_is_not_there_is_explained(workplace, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        options = ["--to=ray", f"--address=http://ann:hunter2@127.0.0.1:{reserved.getsockname()[1]}"]
+        command = [sys.executable, "-m", "platform.submit", "tiny.yaml", *options]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "Failed to connect" in done.stderr, "hunter2" in done.stderr) == (2, True, False)
