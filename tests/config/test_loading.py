@@ -159,7 +159,7 @@ def test_bad_input_is_named(load, text, message):
     [
         ("seeds", "expected KEY=VALUE"),
         ("run.train.lr=-1", "--set run.train.lr=-1: run.train.lr: should be greater than 0"),
-        ("budget.instances=5", "Did you mean run.budget?"),
+        ("budget.instances=5", "or run.budget?"),
         ("run.model.regret=on", "has no effect"),
         ("seeds.5=1", "no position"),
     ],
