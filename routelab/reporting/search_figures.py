@@ -56,7 +56,9 @@ def slices(trials: Trials, space: dict[str, Parameter]) -> Figure:
         else:
             axes.set_xscale("log" if parameter.logarithmic else "linear")
             ends = parameter.values
-            axes.set_xticks(ends, [value_text(end) for end in ends])
+            middle = math.sqrt(math.prod(ends)) if parameter.logarithmic else sum(ends) / 2
+            ticks = [ends[0], round(middle) if parameter.kind.endswith("int") else middle, ends[1]]
+            axes.set_xticks(ticks, [value_text(tick) for tick in ticks])
             axes.xaxis.set_minor_formatter(NullFormatter())
             for end in ends:
                 axes.axvline(end, color="0.85", linewidth=0.8, zorder=0)
