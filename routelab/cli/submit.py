@@ -101,10 +101,10 @@ def submit(
 
     machines = _machines(plan, nodes or 1, cpus, gpus)
     if to is Target.slurm:
-        text = slurm.script(order, machines, time=time or "24:00:00", partition=partition, account=account)
+        text = slurm.script(
+            order, machines, tracking_uri, time=time or "24:00:00", partition=partition, account=account
+        )
         command, environment = ["sbatch"], {URI_VARIABLE: tracking_uri} if tracking_uri else {}
-        if tracking_uri:
-            text += f"# sbatch passes on {URI_VARIABLE}, which must hold the tracking URI.\n"
     else:
         pods = kuberay.Pods(
             checked("--image", image or f"routelab:{routelab.__version__}", r"[\w./:@-]+", "me/routelab:1"),

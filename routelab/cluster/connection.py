@@ -23,7 +23,6 @@ USER_HOME = "ROUTELAB_USER_HOME"  # where workers of a private Ray find the real
 CONNECT_SECONDS = 10
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 OBJECT_STORE_BYTES = 100 * 2**20  # runs exchange files, not objects
-_MOST_NODES = 1000  # stands for an autoscaler without a limit
 _LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under 108
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
@@ -72,7 +71,7 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[list[Node]]:
-    """Connect to a running cluster, and yield its nodes, or those that its autoscaler may reach."""
+    """Connect to a running cluster, and yield its nodes."""
     import ray
 
     try:
@@ -81,21 +80,9 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
         raise InputError(f"--address {address}: {error}") from None
     try:
         living = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        nodes = [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in living]
-        yield max(nodes, _autoscaler_nodes(), key=lambda nodes: sum(node.cpus + node.gpus for node in nodes))
+        yield [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in living]
     finally:
         ray.shutdown()
-
-
-def _autoscaler_nodes() -> list[Node]:
-    from ray._private.state import state
-
-    config = state.get_cluster_config()
-    return [
-        Node(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
-        for group in (config.node_group_configs if config else [])
-        for _ in range(group.max_count if 0 <= group.max_count <= _MOST_NODES else _MOST_NODES)
-    ]
 
 
 @contextmanager

@@ -75,7 +75,8 @@ def run_study(
 
             ray = joined_ray(address) if address else private_ray(machine, plan.study.settings.resources.cpus)
             with display.training(), ray as nodes:
-                run_jobs(source, folder, place(plan, folder, nodes), recorder.changed, display.notice)
+                allocation = place(plan, folder, nodes, joined=bool(address))
+                run_jobs(source, folder, allocation, recorder.changed, display.notice)
     records = (read_record(folder.run(job.key)) for job in plan.known_jobs(folder))
     return Launched(
         [record for record in records if record and record.status != "finished"], recorder.problem

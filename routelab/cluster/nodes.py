@@ -82,7 +82,8 @@ def wait_for_nodes(address: str, count: int) -> None:
     while time.monotonic() < deadline:
         with socket.socket() as probe:
             listening = probe.connect_ex((host, int(port))) == 0
-        if listening and (joined := len(GcsClient(address=address).get_all_node_info())) >= count:
+        nodes = GcsClient(address=address).get_all_node_info().values() if listening else []
+        if (joined := sum(node.state == node.ALIVE for node in nodes)) >= count:
             return
         time.sleep(0.5)
     raise RunError(f"only {joined} of {count} Ray nodes started within {START_SECONDS} seconds")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import ray
 
 from routelab.cluster.preflight import on_node, working_nodes
-from routelab.cluster.resources import MOST_PER_GPU, Allocation, Node, allocate, count_slots
+from routelab.cluster.resources import MOST_PER_GPU, Allocation, Node, allocate, count_slots, grown
 from routelab.config.plugin_files import plugins_in_use, use_plugins
 from routelab.config.run import RunSettings
 from routelab.errors import RunError
@@ -20,8 +20,9 @@ USABLE_MEMORY = 0.8  # the rest is for scoring, which is not measured
 Gauge = Callable[[list[RunSettings]], float]
 
 
-def place(plan: Plan, folder: StudyFolder, nodes: list[Node]) -> Allocation:
+def place(plan: Plan, folder: StudyFolder, nodes: list[Node], *, joined: bool) -> Allocation:
     """What each run of the plan reserves. The runs that a search will ask for cannot be measured."""
+    nodes = grown(plan.study, nodes) if joined else nodes
     allocation, settings = allocate(plan.study, nodes), plan.study.settings
     if settings.resources.gpus != "auto" or settings.search:
         return allocation

@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import routelab
 from routelab.cluster.connection import joined_ray
-from routelab.cluster.resources import allocate
+from routelab.cluster.resources import allocate, grown
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import Plan
@@ -19,7 +19,7 @@ ANSWER_SECONDS = 25
 
 def check_cluster(address: str, plan: Plan, folder: StudyFolder) -> None:
     with joined_ray(address) as nodes:
-        allocate(plan.study, nodes)
+        allocate(plan.study, grown(plan.study, nodes))
         _check_nodes(plan, folder)
 
 

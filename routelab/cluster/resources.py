@@ -1,5 +1,6 @@
 """What a run reserves, checked against what exists. Imports nothing heavy, so mistakes show at once."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -81,3 +82,12 @@ def count_slots(nodes: list[Node], cpus: int, gpus: float) -> int:
     """How many workers fit. Those that share GPUs each stay on one card."""
     per_gpu = int(1 / gpus + 1e-9) if gpus else 0
     return sum(min(node.cpus // cpus, node.gpus * per_gpu if gpus else node.cpus) for node in nodes)
+
+
+def grown(study: Study, nodes: list[Node]) -> list[Node]:
+    """A joined cluster at the size that `resources.autoscale` asks for. Ray does not tell its limits."""
+    wanted = study.settings.resources
+    if not wanted.autoscale:
+        return nodes
+    gpus = min(1, max(node.gpus for node in nodes)) if wanted.gpus == "auto" else math.ceil(wanted.gpus)
+    return [Node(wanted.cpus, gpus)] * (wanted.autoscale * wanted.workers)

@@ -11,14 +11,23 @@ from contextlib import ExitStack
 
 from routelab.cluster.nodes import LOOPBACK, running_node, wait_for_nodes
 from routelab.cluster.schedulers import Machines, checked, job_name
-from routelab.cluster.shipment import Order
+from routelab.cluster.shipment import URI_VARIABLE, Order
 from routelab.errors import InputError
+from routelab.tracking.location import public_uri
 
 WARNING_SECONDS = 180  # Slurm may send the warning up to a minute earlier still
 _ROUTELAB = [sys.executable, "-m", "routelab"]
 
 
-def script(order: Order, machines: Machines, *, time: str, partition: str | None, account: str | None) -> str:
+def script(
+    order: Order,
+    machines: Machines,
+    tracking_uri: str | None,
+    *,
+    time: str,
+    partition: str | None,
+    account: str | None,
+) -> str:
     if _minutes(checked("--time", time, r"(\d{1,4}-)?\d{1,6}(:\d\d?){0,2}", "90, 12:00:00 or 2-00")) < 10:
         raise InputError(f"--time {time}: give at least 10 minutes, because the last 4 are for checkpoints")
     options = {
@@ -39,11 +48,18 @@ def script(order: Order, machines: Machines, *, time: str, partition: str | None
         "#SBATCH --requeue",
         "set -eu",
         f"cd {shlex.quote(str(order.folder))}",
+        *([_tracking_line(tracking_uri)] if tracking_uri else []),
         "# Starts Ray on every node, with a private token and free ports, and launches the study there.",
         "# On USR1, sent before the time limit, the runs write checkpoints and the job requeues itself.",
         f"exec {shlex.join([*_ROUTELAB, 'run-allocation', '--', *order.arguments()])}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _tracking_line(uri: str) -> str:
+    if public_uri(uri) == uri:
+        return f"export {URI_VARIABLE}={shlex.quote(uri)}"
+    return f': "${{{URI_VARIABLE}:?it holds credentials, so sbatch must pass it on from the environment}}"'
 
 
 def _minutes(time: str) -> int:

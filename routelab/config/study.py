@@ -22,6 +22,8 @@ class Resources(Settings):
     """GPUs of one worker: 0, 1, or a fraction to share one. auto shares them by measured memory."""
     workers: Count = Field(default=1, ge=1, le=1024)
     """Processes that train one run."""
+    autoscale: Count | None = Field(default=None, ge=1, le=MAX_RUNS)
+    """Runs at a time to ask a cluster that can grow for. A launch then waits for nodes that it lacks."""
 
     @field_validator("gpus", mode="before")
     @classmethod

@@ -40,6 +40,8 @@ def test_the_slurm_script_passes_awkward_paths_as_text(routelab, workplace, monk
     directives = script.partition("set -eu")[0].split()
     wanted = "--nodes=2 --gpus-per-node=4 --time=1-12 --partition=gpu --account=lab --requeue"
     assert {*wanted.split(), "--job-name=routelab-it-s-id"} < set(directives)
+    assert subprocess.run(["bash", "-c", script], capture_output=True).returncode == 1
+    monkeypatch.setenv("ROUTELAB_TRACKING_URI", SECRET_URI)
     assert json.loads(subprocess.check_output(["bash", "-c", script]))[2:] == [
         f"--out={workplace / AWKWARD}",
         "--set=name=it's $(id)",

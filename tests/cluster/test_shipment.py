@@ -56,6 +56,14 @@ def test_the_job_plans_the_same_runs_and_arms_without_the_originals(routelab, wo
     assert not list(workplace.rglob("private.env"))
 
 
+@pytest.mark.parametrize("study", ["ablations/tuned_regret.yaml", "examples/query_term.yaml"])
+def test_search_spaces_and_plug_ins_travel(workplace, study):
+    order = order_for(Path(__file__).parents[2] / study, workplace / "out")
+    arrived = shipped(order, workplace)
+    assert arrived.study.is_relative_to(workplace / "out")
+    assert plan_keys(plan_study(arrived.study)) == order.keys
+
+
 def test_a_file_named_by_an_absolute_path_stays_behind(workplace):
     order = order_for(workplace / "tiny.yaml", workplace / "out", [f"test.0.data={INSTANCE}"])
     assert [path.name for path in shipped(order, workplace).folder.iterdir()] == ["tiny.yaml"]

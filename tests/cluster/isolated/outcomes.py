@@ -6,6 +6,8 @@ from routelab.study.folder import RunFolder
 from routelab.study.run_files import read_journal, read_record
 from routelab.tracking.store import Store
 
+ADDRESS = "192.0.2.1"  # of the namespace's loopback device: Ray joins no nodes over 127.0.0.1
+
 
 def runs(folder):
     return [RunFolder(path) for path in sorted(folder.glob("runs/*/"))]

@@ -1,15 +1,17 @@
-"""A head that only drives, and nodes that train."""
+"""A Ray head with the Jobs API, and a second node."""
 
 import contextlib
 import os
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-from routelab.cluster.nodes import LOOPBACK, free_ports, kill_tree, running_node, wait_for_nodes
-from tests.cluster.isolated.outcomes import costs, points, runs, statuses
+from routelab.cluster.nodes import free_ports, kill_tree, running_node, wait_for_nodes
+from tests.cluster.isolated.outcomes import ADDRESS, costs, points, runs, statuses
 from tests.study_fixtures import finish, start, wait_until
 
 pytestmark = pytest.mark.slow
@@ -20,12 +22,9 @@ def head():
     """The addresses of the head and of its Jobs API."""
     [port] = free_ports(1)
     options = ["--include-dashboard=true", f"--dashboard-port={port}"]
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in LOOPBACK.items():
-            patch.setenv(name, value)
-        with running_node(1, host="127.0.0.1", options=options) as address:
-            wait_for_nodes(address, 1)
-            yield address, f"http://127.0.0.1:{port}"
+    with running_node(1, host=ADDRESS, options=options) as address:
+        wait_for_nodes(address, 1)
+        yield address, f"http://127.0.0.1:{port}"
 
 
 @contextlib.contextmanager
@@ -64,8 +63,11 @@ def test_a_failed_study_is_a_failed_job_and_no_log_has_the_password(head, workpl
     )
     assert (code, "diverged" in output, "hunter2" in output) == (1, True, False), output
     assert ": failed" in finish(start(*command, "--status"))[1]
-    logs = [*Path("/tmp").glob("ray-*/session_latest/logs/job-driver-routelab*"), *with_store.rglob("*.json")]
-    assert not [path for path in logs if b"hunter2" in path.read_bytes()]
+    [raylet] = [p for p in psutil.Process().children(recursive=True) if p.name() == "raylet"]
+    logs = Path(raylet.environ()["HOME"], "session_latest", "logs")
+    files = [path for path in [*logs.rglob("*"), *with_store.rglob("*")] if path.is_file()]
+    assert any(path.name.startswith("job-driver-routelab") for path in files)
+    assert not [path for path in files if b"hunter2" in path.read_bytes()]
 
 
 def test_stopping_a_job_leaves_checkpoints(head, workplace, with_store):
@@ -96,3 +98,22 @@ def test_a_node_that_does_not_share_the_folder_is_refused(head, workplace, with_
     with second_node(head[0], hiding):
         code, output = finish(start("launch", "tiny.yaml", "--address", head[0], "--out", with_store))
     assert (code, f"does not see {with_store}" in output, runs(with_store)) == (2, True, []), output
+
+
+def test_a_node_with_another_routelab_is_refused(head, workplace):
+    # The driver stands for the odd one out.
+    launch = "import routelab; routelab.__version__ = '0.0'; from routelab.cli.main import main; main()"
+    command = [sys.executable, "-c", launch, "launch", "tiny.yaml", "--address", head[0]]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "but the driver has 0.0" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_missing_gpu_is_an_error_unless_the_cluster_can_grow(head, workplace, with_store):
+    command = ["launch", "tiny.yaml", "--address", head[0], "--out", with_store, "--set=resources.gpus=1"]
+    code, output = finish(start(*command))
+    assert (code, "no GPU" in output) == (2, True), output
+
+    launch = start(*command, "--set=resources.autoscale=2", env=os.environ | {"PYTHONUNBUFFERED": "1"})
+    assert any("waiting for the cluster" in line and "GPUs: 1" in line for line in launch.stdout)
+    launch.terminate()
+    assert finish(launch)[0] == 143

@@ -13,12 +13,11 @@ import pytest
 
 from routelab.cluster.nodes import kill_tree
 from routelab.study.run_files import read_journal
-from tests.cluster.isolated.outcomes import costs, points, runs, statuses
+from tests.cluster.isolated.outcomes import ADDRESS, costs, points, runs, statuses
 from tests.study_fixtures import finish, start, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("slurmctld"), reason="needs Slurm")]
 
-ADDRESS = "192.0.2.1"  # given to this namespace's loopback device
 CONFIGURATION = """\
 ClusterName=test
 SlurmctldHost={host}({address})
@@ -53,9 +52,8 @@ def controller():
         (folder / "key").write_bytes(secrets.token_bytes(64))
         (folder / "key").chmod(0o600)
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        assert os.getpid() < 10, "the mount below needs the namespaces of make test-isolated"
+        assert os.getppid() <= 1, "the mount below needs the namespaces of make test-isolated"
         subprocess.run(["mount", "--bind", folder / "hosts", "/etc/hosts"], check=True)
-        subprocess.run(["ip", "address", "replace", ADDRESS, "dev", "lo"], check=True)
         places = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
         daemons = [subprocess.Popen(["munged", "-F", *(f"--{k}={folder / v}" for k, v in places.items())])]
         try:
