@@ -14,7 +14,7 @@ import routelab
 from routelab.cli import submit
 from routelab.errors import InputError, RunError
 
-COMMANDS = ("launch", "status", "report", "ui", "train", "evaluate", "submit", "init")
+COMMANDS = ("launch", "status", "report", "ui", "train", "evaluate", "submit", "init", "settings")
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,6 +50,7 @@ def build_app() -> typer.Typer:
 def main() -> None:
     """Exit 0 when all is done, 1 when a run failed, 2 on bad input, 130 or 143 when interrupted."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # a Ray job inherits its node's mask
     try:
         build_app()(prog_name="routelab")
     except (InputError, RunError, OSError) as error:
