@@ -7,10 +7,10 @@ BIN := .venv/bin
 run: .venv/installed
 	$(BIN)/python -m platform.launch $(STUDY)
 
-test: .venv/installed
+test: .venv/testable
 	$(BIN)/python -m pytest
 
-test-slow: .venv/installed
+test-slow: .venv/testable
 	$(BIN)/python -m pytest -m slow --ignore tests/cluster/isolated
 
 # Real Ray nodes, Slurm and PostgreSQL, cut off from the network. Needs root: see docs/clusters.md.
@@ -27,4 +27,10 @@ lint: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# A CUDA build of torch brings its own Triton. Beside a CPU build, the kernels' tests need this one.
+.venv/testable: .venv/installed
+	[ $$(uname) != Linux ] || $(BIN)/python -c 'import triton' 2>/dev/null \
+		|| $(BIN)/python -m pip install --quiet triton==3.6.0
 	touch $@

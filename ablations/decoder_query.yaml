@@ -4,7 +4,7 @@ name: decoder_query
 run:
   preset: pomo
   problem: {name: cvrp, size: 20}
-  budget: {instances: 19_200}
+  budget: {instances: 16_000}
   validation: {instances: 128, points: 5}
 factors:
   model.query: [q_last, q1+q_last, q2+q_last, q1+q2+q_last]

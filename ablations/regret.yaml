@@ -4,7 +4,7 @@ name: regret
 run:
   preset: pomo
   problem: {name: cvrp, size: 20}
-  budget: {instances: 19_200}
+  budget: {instances: 16_000}
   validation: {instances: 128, points: 5}
 factors:
   model.regret: [off, on]

@@ -2,7 +2,7 @@
 
 import argparse
 
-from routelab.reporting.results import load_results
+from routelab import load_results
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder")

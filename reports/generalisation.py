@@ -8,8 +8,8 @@ import argparse
 import numpy as np
 from matplotlib.figure import Figure
 
+from routelab import load_results
 from routelab.reporting.figures import arm_style, figure_style
-from routelab.reporting.results import load_results
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder")

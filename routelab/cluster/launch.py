@@ -7,6 +7,7 @@ from functools import partial
 
 from routelab.cluster.connection import check_address, import_ray, joined_ray, private_ray
 from routelab.cluster.resources import allocate, this_machine
+from routelab.config.plugin_files import use_plugins
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import JobQueue, JobSource
@@ -44,6 +45,7 @@ def run_study(
 ) -> Launched:
     """Train and score what the folder lacks, and mirror it to MLflow. Ray starts only if there is work."""
     display, machine = display or Display(), this_machine()
+    use_plugins(plan.plugins)  # another study may have been loaded since
     _check_folder(folder)
     if tracking_uri:
         check_uri(tracking_uri)

@@ -1,16 +1,16 @@
 """From a study file, or a run file, to checked settings."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
 from routelab.config.messages import explaining, setting_keys
 from routelab.config.plugin_files import read_plugin, use_plugins
 from routelab.config.run import RunSettings
-from routelab.config.scoring import ScoringSettings
+from routelab.config.scoring import ScoringSettings, is_named_set
 from routelab.config.study import StudySettings
 from routelab.config.tuning import Search, add_search
 from routelab.config.yaml_files import Document, Origin, overridden, read_document
@@ -29,13 +29,17 @@ class Study:
     search: Search | None = None
 
 
-def load_study(path: Path, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Study:
+def load_study(
+    path: Path | Mapping[str, Any], overrides: Sequence[str], read_architecture: ArchitectureReader
+) -> Study:
     """Read and check a study. `overrides` are KEY=VALUE texts, applied in order."""
     document = reduce(overridden, overrides, read_document(path))
     known = StudySettings.model_fields
     given = {key: value for key, value in document.values.items() if value is not None or key not in known}
     with explaining(document, StudySettings, [f"run.{key}" for key in setting_keys(RunSettings)]):
-        settings = StudySettings.model_validate({"name": path.stem} | given)
+        settings = StudySettings.model_validate(
+            {"name": path.stem if isinstance(path, Path) else "study"} | given
+        )
     _use_listed_plugins(document)
     arms = expand_arms(settings, document, read_architecture)
     control = find_control(settings, arms, document)
@@ -80,7 +84,7 @@ def _located_tests(tests: list[ScoringSettings], document: Document) -> list[Sco
     located: dict[str, ScoringSettings] = {}
     for position, test in enumerate(tests):
         paths = {}
-        if not re.fullmatch(r"[A-Za-z]{2,}:[^/\\.]*", test.data):  # not a set such as standard:cvrp20
+        if not is_named_set(test.data):
             paths["data"] = test.data
         if test.reference not in ("auto", "none"):
             paths["reference"] = test.reference

@@ -21,13 +21,13 @@ def default_capacity(size: int) -> int:
 
 class ProblemSettings(Settings):
     name: str = "cvrp"
-    """The routing problem."""
+    """The routing problem, or a plug-in's."""
     size: Count = Field(default=20, ge=1, le=MAX_SIZE)
     """Customers, or cities."""
     capacity: Count | None = Field(default=None, ge=MAX_DEMAND, le=10**9)
     """Vehicle capacity. By default 20, 30 and 40 up to 10, 20 and 50 customers, and 50 beyond."""
     distribution: str = "uniform"
-    """How training and validation points are placed."""
+    """How training and validation points are placed. A plug-in can add a way."""
     options: Options = Field(default={})
     """Settings of a plug-in problem or generator, under its name."""
 
@@ -38,9 +38,9 @@ class ProblemSettings(Settings):
 
 class ModelSettings(Settings):
     policy: str = "attention"
-    """The network. pointer is an LSTM for the TSP, with no heads, layers or query terms."""
+    """The network, or a plug-in's. pointer is an LSTM for the TSP, with no heads, layers or query terms."""
     encoder: str = "attention"
-    """The kind of encoder layer."""
+    """The kind of encoder layer, or a plug-in's."""
     query: str = "q_last"
     """The decoder's query: q_last, plus q1 (graph mean) and q2 (depot or first city) if named."""
     regret: bool = False
@@ -109,11 +109,11 @@ class TrainSettings(Settings):
     trajectories: Count | None = Field(default=None, ge=1, le=100_000)
     """Trajectories per instance. By default the problem's size for the pomo baseline, else 1."""
     baseline: str = "pomo"
-    """What a trajectory's cost is compared with."""
+    """What a trajectory's cost is compared with. A plug-in can add a baseline."""
     loss: str = "reinforce"
-    """What is minimised."""
+    """What is minimised. A plug-in can add a loss."""
     optimiser: str = "adam"
-    """adam adds weight decay to the gradient; adamw decouples it."""
+    """adam adds weight decay to the gradient; adamw decouples it. A plug-in can add an optimiser."""
     lr: float = Field(default=1e-4, gt=0)
     """Peak learning rate."""
     weight_decay: float = Field(default=1e-6, ge=0)

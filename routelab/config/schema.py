@@ -4,7 +4,7 @@ from copy import copy
 from functools import lru_cache
 from typing import Any, Literal
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from routelab.config.base import Settings
 from routelab.config.parts import KINDS, Plugin, parts_of
@@ -29,7 +29,9 @@ def _schema(plugins: tuple[Plugin, ...]) -> type[RunSettings]:
             if part.settings
         }
         options = create_model("Options", __base__=Settings, **own)
-        fields: dict[str, Any] = {"options": (options, options())}
+        fields: dict[str, Any] = {
+            "options": (options, Field(options(), description=base.model_fields["options"].description))
+        }
         for kind, key in keys.items():
             if kind != "query_term":  # a sum of names
                 fields[key] = (Literal[tuple(parts_of(kind))], copy(base.model_fields[key]))

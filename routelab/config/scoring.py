@@ -1,5 +1,6 @@
 """One entry of a study's `test:` list."""
 
+import re
 from pathlib import PurePath
 
 from pydantic import Field
@@ -25,6 +26,11 @@ class ScoringSettings(Decoding):
     @property
     def title(self) -> str:
         return self.name or f"{PurePath(self.data).name} {self.label}"
+
+
+def is_named_set(spec: str) -> bool:
+    """Whether `spec` has the form standard:cvrp20, as opposed to a path."""
+    return re.fullmatch(r"[A-Za-z]\w+:[^/\\.]*", spec.strip()) is not None
 
 
 def check_reference(scoring: ScoringSettings, problem: str) -> None:

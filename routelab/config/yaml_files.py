@@ -1,5 +1,6 @@
 """Reading YAML so that every value remembers where it was written."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -78,8 +79,18 @@ def nest(key: Iterable[str], value: Any) -> Any:
     return value
 
 
-def read_document(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
-    """Read a file of settings, laid over the one that its `extends` names."""
+def as_text(value: Any) -> str:
+    """Python values as YAML. Paths become text, and NumPy's numbers and arrays plain ones."""
+    return json.dumps(
+        value, ensure_ascii=False, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)
+    )
+
+
+def read_document(path: Path | Mapping[str, Any], extended_by: tuple[Path, ...] = ()) -> Document:
+    """Read a file or a dictionary of settings, laid over the file that its `extends` names."""
+    if isinstance(path, Mapping):
+        reader = _Reader("the study", Path.cwd(), numbered=False)
+        return _extended(Document(reader.read(as_text(path), ()), reader.origins), extended_by)
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -91,12 +102,16 @@ def read_document(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
     document = Document(reader.read(text, ()), reader.origins)
     if not isinstance(document.values, dict):
         raise InputError(f"{path}: expected lines of the form `key: value`")
+    return _extended(document, (*extended_by, path.resolve()))
+
+
+def _extended(document: Document, chain: tuple[Path, ...]) -> Document:
     parent_name = document.values.pop("extends", None)
     if parent_name is None:
         return document
     if not isinstance(parent_name, str):
         raise document.error(("extends",), "expected the name of one file")
-    parent, chain = document.path(("extends",), parent_name), (*extended_by, path.resolve())
+    parent = document.path(("extends",), parent_name)
     if parent in chain or len(chain) > MAX_DEPTH:
         raise document.error(("extends",), f"the files form a circle, or a chain of more than {MAX_DEPTH}")
     if not parent.is_file():

@@ -11,6 +11,7 @@ import numpy as np
 
 from routelab.config.parts import find_part, parts_of
 from routelab.config.run import ProblemSettings
+from routelab.config.scoring import is_named_set
 from routelab.errors import InputError
 from routelab.instances import arrays, tsplib
 from routelab.instances.generators import STANDARD_COUNT, STANDARD_SEED, generate, standard_set
@@ -63,11 +64,6 @@ def instance_hashes(instances: Instances) -> list[str]:
     return [
         hashlib.sha256(kind + row.tobytes()).hexdigest() for row in np.column_stack(columns).astype("<f8")
     ]
-
-
-def is_named_set(spec: str) -> bool:
-    """Whether `spec` has the form standard:cvrp20, as opposed to a path."""
-    return re.fullmatch(r"[A-Za-z]\w+:[^/\\.]*", spec.strip()) is not None
 
 
 def load_dataset(spec: str, limit: int | None = None, problem: str | None = None) -> Dataset:

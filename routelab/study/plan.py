@@ -1,7 +1,7 @@
-"""A study file as a checked list of runs. Planning writes nothing, and needs torch only for checkpoints."""
+"""A study as a checked list of runs. It writes nothing. Only checkpoints and plug-ins need torch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from routelab.config.arms import Arm, effective_settings, shown
 from routelab.config.base import flatten
 from routelab.config.loading import Study, load_run, load_study
-from routelab.config.parts import chosen_parts
+from routelab.config.parts import Plugin, chosen_parts
+from routelab.config.plugin_files import plugins_in_use
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.config.spaces import with_values
 from routelab.errors import InputError
@@ -28,6 +29,7 @@ class Plan:
     tests: dict[str, ScoringSettings]  # by scoring key
     jobs: list[Job]  # every arm that needs no search with every seed, one seed after another
     notices: list[str]
+    plugins: tuple[Plugin, ...] = field(default_factory=plugins_in_use, repr=False)
 
     @property
     def name(self) -> str:
@@ -114,7 +116,7 @@ class Plan:
         return [job for job in jobs.values() if _is_missing(job, folder.run(job.key), retry_failed)]
 
 
-def plan_study(path: Path, overrides: Sequence[str] = ()) -> Plan:
+def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Plan:
     """Raises InputError for anything that would otherwise stop the study later."""
     study = load_study(path, overrides, _read_architecture)
     for arm in study.arms:

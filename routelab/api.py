@@ -1,0 +1,108 @@
+"""The Python interface, for notebooks and scripts. Each function imports only what it needs."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from routelab.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from routelab.policy.policy import Policy
+    from routelab.reporting.results import Results
+    from routelab.study.plan import Plan
+
+
+class Solution(NamedTuple):
+    tour: list[int]  # zero-based nodes; a CVRP tour has the depot, 0, at both ends and between routes
+    cost: float  # in the units of the coordinates
+
+
+def load_study(study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> "Plan":
+    """Check a study file, or the same keys in a dictionary. Overrides are as in --set: {"seeds": 5}."""
+    from routelab.config.yaml_files import as_text
+    from routelab.study.plan import plan_study
+
+    assignments = [f"{key}={as_text(value)}" for key, value in (overrides or {}).items()]
+    plan = plan_study(study if isinstance(study, Mapping) else Path(study), assignments)
+    for notice in plan.notices:
+        warnings.warn(notice, stacklevel=2)
+    return plan
+
+
+def run_study(
+    study: "Plan | str | Path | Mapping[str, Any]",
+    out: str | Path | None = None,
+    *,
+    tracking_uri: str | None = None,
+    address: str | None = None,
+) -> "Results":
+    """Run what is missing, write the report and return its tables. A failed run shows in them."""
+    from routelab.cluster import launch
+    from routelab.reporting.report import write_report
+    from routelab.study.folder import StudyFolder
+    from routelab.study.plan import Plan
+
+    plan = study if isinstance(study, Plan) else load_study(study)
+    folder = StudyFolder(Path(out or Path("results", plan.name)).resolve())
+    display = launch.Display(notice=warnings.warn)
+    launched = launch.run_study(plan, folder, address=address, tracking_uri=tracking_uri, display=display)
+    if launched.tracking_problem:
+        raise RunError(f"{launched.tracking_problem}\nThe results are kept in {folder.path}.")
+    write_report(folder.path, tracking_uri, None, folder.path)
+    return load_results(folder.path, tracking_uri=tracking_uri)
+
+
+def load_results(
+    folder: str | Path | None = None, *, tracking_uri: str | None = None, study: str | None = None
+) -> "Results":
+    """A study's tables as DataFrames: by its folder, or by tracking URI and name."""
+    from routelab.reporting import results
+
+    return results.load_results(folder, tracking_uri=tracking_uri, study=study)
+
+
+def load_policy(path: str | Path, plugins: Iterable[str | Path] | None = None) -> "Policy":
+    """A policy of routelab, AM, POMO or LCH-Regret, on the CPU. `plugins` replace those loaded before."""
+    from routelab.config.plugin_files import read_plugin, use_plugins
+    from routelab.evaluation import policy_files
+
+    if plugins is not None:
+        use_plugins(read_plugin(Path(plugin)) for plugin in plugins)
+    return policy_files.load_policy(Path(path))
+
+
+def solve(
+    policy: "Policy",
+    coordinates: "ArrayLike",
+    demand: "ArrayLike | None" = None,
+    capacity: int | None = None,
+    *,
+    decode: str = "multistart",
+    augment: int = 1,
+    temperature: float = 1.0,
+) -> Solution:
+    """Solve one instance of (node, 2) coordinates. In a CVRP node 0 is the depot, with demand 0."""
+    import numpy as np
+    from pydantic import ValidationError
+
+    from routelab.config.decoding import Decoding
+    from routelab.evaluation import solving
+    from routelab.instances.validation import valid_instances
+
+    try:
+        decoding = Decoding.model_validate({"decode": decode, "augment": augment, "temperature": temperature})
+        given: list[Any] = [
+            np.array([part], np.float64) for part in (coordinates, demand, capacity) if part is not None
+        ]
+        if len(given) == 2 or (len(given) == 3 and given[1].shape != given[0].shape[:2]):
+            raise ValueError("a CVRP needs a capacity, and one demand for each node, the depot's 0 first")
+        instances = valid_instances(*given)
+    except ValidationError as error:
+        raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    tours, costs = solving.solve(policy, instances, decoding)
+    return Solution(tours[0].tolist(), float(costs[0]))
