@@ -106,6 +106,6 @@ def test_a_dashboard_that_is_not_there_is_explained(workplace, monkeypatch):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         options = ["--to=ray", f"--address=http://ann:hunter2@127.0.0.1:{reserved.getsockname()[1]}"]
-        command = [sys.executable, "-m", "platform.submit", "tiny.yaml", *options]
+        command = [sys.executable, "-m", "routelab", "submit", "tiny.yaml", *options]
         done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "Failed to connect" in done.stderr, "hunter2" in done.stderr) == (2, True, False)

@@ -45,9 +45,10 @@ def test_ten_random_kills_change_no_cost(workplace, with_store):
     launch = None
     for blow, moment in zip(blows, moments, strict=True):
         launch = launch or start(*COMMAND, "--out", with_store, start_new_session=True)
+        wait_until(partial(workers, launch), launch)  # those of a killed driver write on for a moment
         wait_until(partial(has_passed, with_store, max(moment, points(with_store) + 1)), launch)
         if blow == "worker":
-            chance.choice(workers(launch)).kill()
+            chance.choice(wait_until(partial(workers, launch), launch)).kill()
             continue
         if blow == "driver":
             launch.kill()

@@ -54,7 +54,7 @@ def test_a_server_that_stops_for_a_minute_loses_no_point_and_pauses_no_run(datab
     server += ["--host=127.0.0.1", f"--port={port}"]
     uri, out = f"http://ann:hunter2@127.0.0.1:{port}", workplace / "out"
     with serving(server, port):
-        one_run = ["--set=seeds=1", "--set=factors=null", "--set=run.budget={seconds: 95}"]
+        one_run = ["--set=seeds=1", "--set=factors=null", "--set=run.budget={seconds: 130}"]
         launch = start("launch", "tiny.yaml", "--out", out, "--tracking-uri", uri, *one_run)
         wait_until(lambda: points(out) > 8, launch)
     counts = []
