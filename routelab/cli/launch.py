@@ -1,7 +1,7 @@
 """routelab launch"""
 
 import sys
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -42,14 +42,10 @@ def launch(
     from routelab.cluster.resources import allocate, this_machine
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import plan_study
-    from routelab.tracking.location import without_credentials
 
     if estimate and not dry_run:
         raise InputError("--estimate goes with --dry-run")
-    try:
-        plan, console = plan_study(study, overrides or []), plain_console()
-    except InputError as error:  # it quotes the --set at fault, which may hold search.storage
-        raise InputError(reduce(without_credentials, overrides or [], str(error))) from None
+    plan, console = plan_study(study, overrides or []), plain_console()
     folder = StudyFolder((out or Path("results", plan.name)).resolve())
     if folder.path.is_file():
         raise InputError(f"--out {out}: this is a file, not a folder")

@@ -5,6 +5,7 @@ Command modules import heavy libraries inside their function, which keeps `--hel
 
 import signal
 import sys
+from functools import reduce
 from importlib import import_module
 from typing import Annotated
 
@@ -54,5 +55,8 @@ def main() -> None:
     try:
         build_app()(prog_name="routelab")
     except (InputError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        from routelab.tracking.location import without_credentials
+
+        # A message may quote the argument at fault, and that may hold a database's password.
+        print(f"error: {reduce(without_credentials, sys.argv[1:], str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -68,7 +68,7 @@ def submit(
     from routelab.cluster.schedulers import checked, hand_over
     from routelab.cluster.shipment import URI_VARIABLE, Order, pack, plan_keys
     from routelab.study.plan import plan_study
-    from routelab.tracking.location import check_uri
+    from routelab.tracking.location import check_uri, public_uri
 
     for name in sorted(set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[to]):
         if context.params[name] is not None and context.params[name] is not False:
@@ -76,6 +76,16 @@ def submit(
     if tracking_uri:
         check_uri(tracking_uri)
     plan = plan_study(study, overrides or [])
+    if (
+        (search := plan.study.settings.search)
+        and search.storage
+        and public_uri(search.storage) != search.storage
+    ):
+        raise plan.study.document.error(
+            ("search", "storage"),
+            "a submitted study is stored on the cluster, so its URL must hold no credentials;"
+            " keep them in the nodes' ~/.pgpass or ~/.my.cnf",
+        )
     base = kuberay.SHARED if to is Target.kuberay else Path.cwd()
     order = Order(
         name=plan.name,

@@ -12,7 +12,7 @@ from routelab.config.arms import Arm, shown
 from routelab.config.base import flatten, merge
 from routelab.config.messages import explaining, setting_keys, unknown_key
 from routelab.config.presets import resolve_run
-from routelab.config.run import RunSettings
+from routelab.config.schema import run_schema
 from routelab.config.search import Parameter
 from routelab.config.study import StudySettings
 from routelab.config.yaml_files import Document, Key, dotted, nest, read_document
@@ -29,7 +29,7 @@ _NOT_SEARCHABLE = {
 
 
 def load_space(study: StudySettings, document: Document, arms: list[Arm]) -> Space:
-    written, known = _written(document), setting_keys(RunSettings)
+    written, known = _written(document), setting_keys(run_schema())
     varied = [factor for factor, levels in (study.factors or {}).items() if levels]
     varied += [name for keys in (study.arms or {}).values() for name in flatten(keys or {})]
     space = {}
@@ -126,7 +126,7 @@ def _parameter(written: Document, key: Key, fields: dict[str, Any]) -> Parameter
 
 def _check_parameter(written: Document, name: str, parameter: Parameter, space: Space, arm: Arm) -> None:
     """Refuse values that their setting never takes. Whether a combination is valid shows in its trial."""
-    key, known = _key(name), setting_keys(RunSettings)
+    key, known = _key(name), setting_keys(run_schema())
     samples = parameter.values
     if parameter.kind in ("float", "log"):  # a whole-number setting accepts the ends 1.0 and 8.0
         samples.append(samples[0] + (samples[1] - samples[0]) / 2**0.5)

@@ -84,6 +84,10 @@ def test_a_dry_run_for_ray_lists_the_files_and_no_password(routelab, workplace):
     [
         ("--to slurm", "sbatch is not on PATH"),
         ("--to kuberay", "kubectl is not on PATH"),
+        (
+            f"--to slurm --set search.space.train.lr.log=[1,2] --set search.storage={SECRET_URI}",
+            "no credentials",
+        ),
         ("--to ray", "needs --address"),
         ("--to ray --address head:6379", "expected the dashboard"),
         ("--to ray --gpus 0", "--gpus does not go with"),
