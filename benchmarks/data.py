@@ -17,7 +17,7 @@ import torch
 
 from routelab.config.run import ProblemSettings
 from routelab.config.scoring import ScoringSettings
-from routelab.evaluation.references import prepare_references, reference_costs
+from routelab.evaluation.references import reference_costs
 from routelab.evaluation.solver_cache import solver_costs
 from routelab.instances.datasets import data_fingerprint, load_dataset
 from routelab.instances.generators import generate
@@ -65,8 +65,12 @@ def timings(count: int, workers: int, folder: Path) -> dict[str, float]:
         "read N from .pt": seconds(lambda: load_dataset(str(folder / "set.pt"))),
         "read N/100 .vrp files": seconds(lambda: load_dataset(str(folder / "vrp"))),
         "fingerprint the .pkl": seconds(lambda: data_fingerprint(str(folder / "set.pkl"))),
-        "N/100 cvrp20 references, cold": seconds(lambda: prepare_references(scoring, workers)),
-        "N/100 cvrp20 references, cached": seconds(lambda: prepare_references(scoring, workers)),
+        "N/100 cvrp20 references, cold": seconds(
+            lambda: reference_costs(load_dataset(scoring.data, scoring.limit), scoring, workers)
+        ),
+        "N/100 cvrp20 references, cached": seconds(
+            lambda: reference_costs(load_dataset(scoring.data, scoring.limit), scoring, workers)
+        ),
     }
 
 

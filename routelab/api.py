@@ -99,6 +99,8 @@ def solve(
         ]
         if len(given) == 2 or (len(given) == 3 and given[1].shape != given[0].shape[:2]):
             raise ValueError("a CVRP needs a capacity, and one demand for each node, the depot's 0 first")
+        if given[-1].ndim != 1 and capacity is not None:
+            raise ValueError("the capacity is one number")
         instances = valid_instances(*given)
     except ValidationError as error:
         raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None

@@ -208,6 +208,18 @@ def test_the_pointer_network_learns_and_keeps_each_beams_state(regret, tmp_path)
             "problem.name=mine",
             r"line 3: .*the tour of instance 0",
         ),
+        (
+            '@plugins.problem("mine")\nclass Mine(plugins.Cvrp):\n    def context(self, batch, state):\n'
+            "        return plugins.Context(state.current, state.first, batch.capacity[:, None] / 50)",
+            "problem.name=mine",
+            r"line 3: context's load returned shape \(2, 1\)",
+        ),
+        (
+            '@plugins.problem("mine")\nclass Mine(plugins.Cvrp):\n    def costs(self, distances, paths):\n'
+            "        return 2 * super().costs(distances, paths)",
+            "problem.name=mine",
+            r"line 3: it changes costs but not check",
+        ),
         (EVERY_KIND, "model.options.blur.dropuot=0", r"unknown key\. Did you mean dropout"),
         (EVERY_KIND, "model.options.blur.dropout=some", r"dropout: expected a number"),
         (EVERY_KIND, "train.baseline=medain", r"Did you mean median"),

@@ -3,7 +3,6 @@
 Command modules import heavy libraries inside their function, which keeps `--help` quick.
 """
 
-import os
 import signal
 import sys
 from functools import reduce
@@ -53,7 +52,6 @@ def main() -> None:
     """Exit 0 when all is done, 1 when a run failed, 2 on bad input, 130 or 143 when interrupted."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # a Ray job inherits its node's mask
-    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # its links hold the URI's password
     try:
         build_app()(prog_name="routelab")
     except (InputError, RunError, OSError) as error:

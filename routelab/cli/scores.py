@@ -70,6 +70,8 @@ def score_and_show(
     check_reference(tests[0], policy.problem_name)
     datasets = [load_dataset(test.data, test.limit, policy.problem.data) for test in tests]
     names = [name for dataset in datasets for name in dataset.names]
+    if tests[0].reference not in ("auto", "none") and len(set(names)) < len(names):
+        raise InputError("--reference: the sets name their instances alike, so score them one at a time")
     tables = []
     for number, (test, dataset) in enumerate(zip(tests, datasets, strict=True), 1):
         references = _references(dataset, test, workers)

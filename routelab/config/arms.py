@@ -11,7 +11,7 @@ from typing import Any
 from routelab.config.base import flatten, merge
 from routelab.config.messages import explaining, nearest, setting_keys, unknown_key
 from routelab.config.presets import resolve_run
-from routelab.config.run import RunSettings
+from routelab.config.run import ADJUSTABLE, RunSettings
 from routelab.config.schema import run_schema
 from routelab.config.study import MAX_ARMS, MAX_RUNS, StudySettings
 from routelab.config.yaml_files import Document, Key, nest
@@ -48,8 +48,13 @@ def resolve(given: Document) -> RunSettings:
         return resolve_run(given.values)
 
 
-def with_checkpoint(layer: Document, read_architecture: ArchitectureReader) -> Document:
-    """Make the layer's `model.checkpoint` absolute, and lay its architecture under the layer's keys."""
+def with_checkpoint(
+    layer: Document, read_architecture: ArchitectureReader, shared: Mapping[str, Any] | None = None
+) -> Document:
+    """Make the layer's `model.checkpoint` absolute, and lay its architecture under the layer's keys.
+
+    An arm that is trained keeps the adjustable keys that all arms share. An untrained one does not.
+    """
     key = ("model", "checkpoint")
     name = flatten(layer.values).get("model.checkpoint")
     if not isinstance(name, str):
@@ -61,6 +66,10 @@ def with_checkpoint(layer: Document, read_architecture: ArchitectureReader) -> D
         architecture = read_architecture(path)
     except InputError as error:
         raise layer.error(key, str(error)) from None
+    written = flatten(merge(shared or {}, layer.values))
+    if not any(value == 0 for name, value in written.items() if name.startswith("budget.")):
+        kept = {name for name in ADJUSTABLE if f"model.{name}" in written}
+        architecture = {name: value for name, value in architecture.items() if name not in kept}
     return Document(
         reduce(merge, [layer.values, nest(key, str(path))], {"model": architecture}), layer.origins
     )
@@ -81,13 +90,16 @@ def expand_arms(study: StudySettings, document: Document, read_architecture: Arc
     _check_overrides_matter(shared, [layer for _, _, layer in layers], block)
     arms: dict[str, Arm] = {}
     for name, levels, layer in layers:
-        given = shared.under(with_checkpoint(layer, read_architecture))
+        given = shared.under(with_checkpoint(layer, read_architecture, study.run))
         arm = Arm(name or study.name, levels, given, resolve(given))
-        twin = arms.setdefault(repr(effective_settings(arm.settings)), arm)
+        settings, unused = effective_settings(arm.settings), arm.settings.unused_keys()
+        twin = arms.setdefault(repr([item for item in settings.items() if item[0] not in unused]), arm)
         if twin is not arm:
             cause = (
                 f"the arms '{twin.name}' and '{arm.name}' resolve to the same settings; drop or change one"
             )
+            for key, value in effective_settings(twin.settings).items():
+                cause += f". {key} has no effect {unused[key]}" if value != settings[key] else ""
             raise document.error((block, name), cause)
     return list(arms.values())
 

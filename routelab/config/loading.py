@@ -9,7 +9,7 @@ from typing import Any
 from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
 from routelab.config.messages import explaining, setting_keys
 from routelab.config.plugin_files import read_plugin, use_plugins
-from routelab.config.run import RunSettings
+from routelab.config.run import RunSettings, default_capacity
 from routelab.config.scoring import ScoringSettings, is_named_set
 from routelab.config.study import StudySettings
 from routelab.config.tuning import Search, add_search
@@ -57,6 +57,8 @@ def load_run(path: Path | None, overrides: Sequence[str], read_architecture: Arc
     _use_listed_plugins(document)
     document.values.pop("plugins", None)
     if isinstance(document.values.get("run"), dict):
+        for key in document.values.keys() - StudySettings.model_fields.keys():
+            raise document.error((key,), "beside a `run:` block this has no effect; indent it under `run:`")
         document = document.moved(document.values["run"], ("run",))
     given = with_checkpoint(reduce(overridden, overrides, document), read_architecture)
     return Arm(path.stem if path else "run", {}, given, resolve(given))
@@ -77,6 +79,8 @@ def _use_listed_plugins(document: Document) -> None:
 def _default_test(control: Arm) -> ScoringSettings:
     problem = control.settings.problem
     data = f"{problem.distribution}:{problem.data}{problem.size}"
+    if problem.capacity not in (None, default_capacity(problem.size)):
+        data += f"-q{problem.capacity}"
     return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none")
 
 

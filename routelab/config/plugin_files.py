@@ -110,5 +110,7 @@ def _own_settings(name: str, target: Callable[..., Any]) -> type[Settings] | Non
         if argument.kind is argument.KEYWORD_ONLY:
             if argument.empty in (argument.annotation, argument.default):
                 raise InputError(f"the setting {argument.name} needs a type and a default")
+            if not isinstance(argument.default, bool | int | float | str | list | None):
+                raise InputError(f"the setting {argument.name} must be a number, a switch, text or a list")
             fields[argument.name] = (argument.annotation, argument.default)
     return create_model(name, __base__=Settings, **fields) if fields else None

@@ -92,7 +92,7 @@ def _values(entry: Schema) -> str:
         return ", ".join(map(str, choices))
     kind = entry.get("type", "any")
     bounds = [f"{sign} {entry[bound]:,.12g}" for bound, sign in _BOUNDS.items() if bound in entry]
-    return ", ".join([_TYPES.get(kind, kind), *bounds])
+    return ", ".join([str(_TYPES.get(kind, kind)), *bounds])
 
 
 def _as_typed(entry: Schema) -> Schema:

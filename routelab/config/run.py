@@ -11,6 +11,20 @@ from routelab.config.parts import Options, data_of, parts_of
 MAX_SIZE = 2_000
 MAX_DEMAND = 9
 
+# A run may change these in the policy that it starts from. A part that this adds starts untrained.
+ADJUSTABLE = {"query", "regret", "logit_clip", "first_move", "checkpoint", "options"}
+_ATTENTION_KEYS = (
+    "encoder",
+    "query",
+    "heads",
+    "head_width",
+    "layers",
+    "feed_forward",
+    "norm",
+    "attention_bias",
+    "logit_keys",
+)
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -176,6 +190,29 @@ class RunSettings(Settings):
         if self.train.trajectories is not None:
             return self.train.trajectories
         return max(2, self.problem.size) if self.train.baseline == "pomo" else 1
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that nothing in this run reads, each with the reason."""
+        train, baseline = self.train, f"with train.baseline {self.train.baseline}"
+        rules = [
+            (not self.model.regret, "without model.regret", "train", ("regret_weight", "count_undone")),
+            (train.schedule != "cosine", "unless train.schedule is cosine", "train", ("warmup",)),
+            (train.schedule != "steps", "unless train.schedule is steps", "train", ("milestones", "decay")),
+            (train.baseline in ("pomo", "critic", "none"), baseline, "train", ("exponential_beta",)),
+            (
+                train.baseline in ("pomo", "critic", "none", "exponential"),
+                baseline,
+                "train",
+                ("rollout_epochs", "rollout_instances", "rollout_alpha"),
+            ),
+            (
+                self.model.policy == "pointer" and train.baseline != "critic",
+                "in the pointer network",
+                "model",
+                _ATTENTION_KEYS,
+            ),
+        ]
+        return {f"{block}.{key}": why for holds, why, block, keys in rules if holds for key in keys}
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

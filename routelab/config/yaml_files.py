@@ -1,6 +1,7 @@
 """Reading YAML so that every value remembers where it was written."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -51,7 +52,8 @@ class Document:
 
     def path(self, key: Key, text: str) -> Path:
         """The absolute form of a path that was written at `key`."""
-        return (self.origin(key).folder / Path(text).expanduser()).resolve()
+        expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown ~name)
+        return (self.origin(key).folder / expanded).resolve()
 
     def under(self, other: "Document") -> "Document":
         """This document with another's values laid over it."""
@@ -116,7 +118,9 @@ def _extended(document: Document, chain: tuple[Path, ...]) -> Document:
         raise document.error(("extends",), f"the files form a circle, or a chain of more than {MAX_DEPTH}")
     if not parent.is_file():
         raise document.error(("extends",), f"there is no file {parent}")
-    return read_document(parent, chain).under(document)
+    inherited = read_document(parent, chain)
+    inherited.values.pop("name", None)  # or a variant would take over its parent's folder
+    return inherited.under(document)
 
 
 def overridden(document: Document, assignment: str) -> Document:

@@ -10,15 +10,14 @@ import torch
 from pydantic import ValidationError
 
 from routelab.config.parts import parts_of
-from routelab.config.run import ModelSettings, RunSettings
+from routelab.config.plugin_files import plugins_in_use
+from routelab.config.run import ADJUSTABLE, ModelSettings, RunSettings
 from routelab.errors import InputError
 from routelab.evaluation.foreign import Weights, from_am, from_pomo
 from routelab.files import replacing
 from routelab.policy.policy import Policy
 
 FORMAT_VERSION = 1
-# A run may change these in the policy that it starts from. A part that this adds starts untrained.
-ADJUSTABLE = {"query", "regret", "logit_clip", "first_move", "checkpoint", "options"}
 
 
 def write_tensors(contents: dict[str, Any], path: Path) -> None:
@@ -61,8 +60,9 @@ def load_policy(path: Path) -> Policy:
         problem, weights, architecture = _translate(contents, path)
         build = partial(Policy, problem, ModelSettings(**architecture), 0, contents.get("problem_options"))
         # First without storage, so that settings which the weights do not bear out cost no memory.
-        with torch.device("meta"):
-            build().load_state_dict(weights, assign=True)
+        if not plugins_in_use():  # a plug-in may need real tensors
+            with torch.device("meta"):
+                build().load_state_dict(weights, assign=True)
         policy = build()
         policy.load_state_dict(weights)
     except KeyError as error:

@@ -1,6 +1,6 @@
 """The costs that gaps are measured against: best-known values where supplied, else PyVRP's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from routelab.config.scoring import ScoringSettings
 from routelab.evaluation.solver_cache import Progress, solver_costs
 from routelab.evaluation.supplied import named_references, supplied_references
-from routelab.instances.datasets import Dataset, load_dataset
+from routelab.instances.datasets import Dataset
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,3 @@ def reference_costs(
     solved = iter(solver_costs(unknown, scoring.reference_iterations, workers, progress))
     costs, sources = zip(*(known or next(solved) for known in supplied), strict=True)
     return References(np.array(costs), list(sources), list(dict.fromkeys(notices)))
-
-
-def prepare_references(
-    scoring: ScoringSettings, workers: int, progress: Progress | None = None, problem: str | None = None
-) -> Dataset:
-    """Fill the cache, so that scoring only reads it. The dataset's notices include wrong solutions."""
-    dataset = load_dataset(scoring.data, scoring.limit, problem)
-    references = reference_costs(dataset, scoring, workers, progress)
-    return replace(dataset, notices=dataset.notices + references.notices)

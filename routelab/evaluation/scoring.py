@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from routelab.config.scoring import ScoringSettings, check_reference
-from routelab.evaluation.references import References, reference_costs
+from routelab.config.scoring import ScoringSettings
+from routelab.evaluation.references import References
 from routelab.evaluation.solving import solve
-from routelab.instances.datasets import Dataset, load_dataset
+from routelab.instances.datasets import Dataset
 from routelab.policy.policy import Policy
 
 SCHEMA = pa.schema(
@@ -22,13 +22,6 @@ SCHEMA = pa.schema(
     },
     metadata={"format_version": "1"},
 )
-
-
-def score(policy: Policy, scoring: ScoringSettings, *, engine: str = "auto", workers: int = 1) -> pa.Table:
-    """One row an instance. `workers` processes solve the references that the cache lacks."""
-    dataset = load_dataset(scoring.data, scoring.limit, policy.problem.data)
-    check_reference(scoring, policy.problem_name)
-    return score_dataset(policy, dataset, reference_costs(dataset, scoring, workers), scoring, engine=engine)
 
 
 def score_dataset(

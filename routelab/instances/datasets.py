@@ -1,6 +1,7 @@
 """Test data by name: a standard set, a generated set, a file or a folder."""
 
 import hashlib
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from routelab.config.parts import find_part, parts_of
-from routelab.config.run import ProblemSettings
+from routelab.config.run import MAX_DEMAND, ProblemSettings
 from routelab.config.scoring import is_named_set
 from routelab.errors import InputError
 from routelab.instances import arrays, tsplib
@@ -103,8 +104,9 @@ def data_fingerprint(spec: str) -> str:
     if is_named_set(spec):
         source, problem = _parse_name(spec)
         plugin = find_part("generator", problem.distribution).plugin
+        capacity = f"-q{problem.capacity}" if problem.capacity else ""
         code = hashlib.sha256(plugin.source).hexdigest() if plugin else ""
-        return f"{source}:{problem.name}{problem.size}{code}"
+        return f"{source}:{problem.name}{problem.size}{capacity}{code}"
     digest = hashlib.sha256()
     for name, path in _data_files(_root(spec)).items():
         digest.update(name.encode(errors="replace"))
@@ -125,7 +127,9 @@ def _file_hash(path: Path) -> bytes:
 
 def _parse_name(spec: str) -> tuple[str, ProblemSettings]:
     sources = ["standard", *parts_of("generator")]
-    match = re.fullmatch(rf"({'|'.join(sources)}):(cvrp|tsp)([0-9]{{1,9}})", "".join(spec.lower().split()))
+    match = re.fullmatch(
+        rf"({'|'.join(sources)}):(cvrp|tsp)([0-9]{{1,9}})(?:-q([0-9]{{1,9}}))?", "".join(spec.lower().split())
+    )
     if not match:
         raise InputError(
             f"{spec}: a named set is one of {', '.join(sources)}, then a problem and a size,"
@@ -134,7 +138,10 @@ def _parse_name(spec: str) -> tuple[str, ProblemSettings]:
     source, name, size = match[1], match[2], int(match[3])
     _check_named_size(spec, name, size, 1)
     distribution = "uniform" if source == "standard" else source
-    return source, ProblemSettings.model_validate({"name": name, "size": size, "distribution": distribution})
+    capacity = int(match[4]) if match[4] else None
+    if capacity is not None and (name == "tsp" or capacity < MAX_DEMAND):
+        raise InputError(f"{spec}: only a cvrp has a capacity, and it is at least {MAX_DEMAND}")
+    return source, ProblemSettings(name=name, size=size, capacity=capacity, distribution=distribution)
 
 
 def _check_named_size(spec: str, problem: str, size: int, count: int) -> None:
@@ -163,7 +170,7 @@ def _for_problem(part: Part, problem: str | None, source: object) -> Part:
 def _root(spec: str) -> Path:
     if not spec.strip():
         raise InputError("an empty text names no data; give a file, a folder or standard:cvrp20")
-    return Path(spec).expanduser()
+    return Path(os.path.expanduser(spec))  # noqa: PTH111 (Path's raises on an unknown ~name)
 
 
 def _data_files(root: Path) -> dict[str, Path]:

@@ -14,6 +14,7 @@ from routelab.config.plugin_files import plugins_in_use
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.config.spaces import with_values
 from routelab.errors import InputError
+from routelab.evaluation.supplied import named_references
 from routelab.instances.datasets import load_dataset
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
@@ -131,6 +132,8 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
             dataset = load_dataset(test.data, test.limit)
             for arm in study.arms:
                 check_reference(test, arm.settings.problem.name)
+            if test.reference not in ("auto", "none"):
+                named_references(dataset, Path(test.reference))
             twin = tests.setdefault(scoring_key(test), test)
         except InputError as error:
             raise study.document.error(("test", position, "data"), str(error)) from None

@@ -14,7 +14,7 @@ from routelab.engines.rollout import first_moves
 from routelab.errors import InputError
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate
-from routelab.problems.base import Batch
+from routelab.problems.base import Batch, Problem
 from routelab.training.loss import Samples
 from routelab.training.trainer import Trainer
 
@@ -70,6 +70,8 @@ def _embeddings(trainer: Trainer, batch: Batch) -> torch.Tensor:
 
 def _problem(part: Part, trainer: Trainer, batch: Batch) -> None:
     problem, nodes = trainer.policy.problem, batch.demand.shape[1]
+    if type(problem).costs is not Problem.costs and type(problem).check is Problem.check:
+        raise InputError("it changes costs but not check, so it would be scored on another objective")
     features = {"instances": INSTANCES, "nodes": nodes, "features": problem.features}
     _expect("node_features", problem.node_features(batch), features)
     state, actions = problem.start(batch, TRAJECTORIES), []
@@ -78,6 +80,9 @@ def _problem(part: Part, trainer: Trainer, batch: Batch) -> None:
         _expect("allowed", allowed, _tours(nodes=nodes))
         if allowed.dtype != torch.bool or not allowed.any(dim=2).all():
             raise InputError("allowed must be a bool tensor that leaves every trajectory a move")
+        context = problem.context(batch, state)
+        for name in ("current", "first", "load") if problem.depots else ("current", "first"):
+            _expect(f"context's {name}", getattr(context, name), _tours())
         actions.append(allowed.byte().argmax(dim=2))
         state = problem.step(batch, state, actions[-1])
     if not problem.finished(state).all():

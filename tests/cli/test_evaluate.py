@@ -9,9 +9,7 @@ from matplotlib.image import imread
 
 from routelab.cli.main import main
 from routelab.config.run import ModelSettings
-from routelab.config.scoring import ScoringSettings
-from routelab.evaluation.policy_files import load_policy, save_policy
-from routelab.evaluation.scoring import score
+from routelab.evaluation.policy_files import save_policy
 from routelab.instances.datasets import load_dataset
 from routelab.policy.policy import Policy
 from routelab.problems.checker import checked_costs
@@ -69,8 +67,8 @@ def test_a_saved_tour_reads_back_with_its_cost_and_is_drawn(evaluate, problem):
 
 
 def test_without_references_gaps_are_null(evaluate):
-    scoring = ScoringSettings(data="standard:tsp5", limit=2, reference="none")
-    table = score(load_policy(Path("tsp.pt")), scoring, engine="plain")
+    assert evaluate("tsp.pt standard:tsp5 --limit 2 --reference none --out scores.parquet")[0] == 0
+    table = pq.read_table("scores.parquet")
     assert table["reference"].null_count == table["gap"].null_count == len(table) == 2
 
 

@@ -13,7 +13,7 @@ from routelab.config.run import ProblemSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
 from routelab.evaluation import solver_cache
-from routelab.evaluation.references import prepare_references, reference_costs
+from routelab.evaluation.references import reference_costs
 from routelab.evaluation.solver import solve_one
 from routelab.instances.datasets import load_dataset
 from routelab.instances.generators import generate
@@ -88,7 +88,7 @@ def test_a_solution_follows_a_depot_that_is_not_node_1(box, routes):
 )
 def test_a_wrong_solution_is_reported_and_not_used(box, text, cause):
     box.with_suffix(".sol").write_text(text)
-    [notice] = prepare_references(ScoringSettings(data=str(box)), 1).notices
+    [notice] = reference_costs(load_dataset(str(box)), ScoringSettings(data=str(box))).notices
     assert "box.sol" in notice and cause in notice
     assert references(box).costs.tolist() == [180]
 

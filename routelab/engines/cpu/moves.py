@@ -91,10 +91,12 @@ class CpuMoves:
     def _run(
         self, index: QueryIndex, allowed: Tensor, draw: Tensor, everything: Tensor
     ) -> tuple[Tensor, Tensor]:
+        # The kernel checks no bounds, and a plug-in's context may rely on broadcasting.
+        index = QueryIndex(*(field.expand(allowed.shape[:2]).contiguous() for field in index))
         action, chosen = torch.empty_like(index.row), torch.empty_like(index.extra_weight)
         records = self.records[:0] if len(everything) else self.records
         choose_moves(
-            *self.arrays, *index, allowed, draw, self.job.choices, self.sharpness,
+            *self.arrays, *index, allowed.contiguous(), draw, self.job.choices, self.sharpness,
             action, chosen, everything, records, len(self.chosen),
         )  # fmt: skip
         return action, chosen
@@ -110,7 +112,7 @@ class CpuMoves:
         return action
 
     def log_probabilities(self, index: QueryIndex, allowed: Tensor) -> Tensor:
-        everything = torch.full((*index.row.shape, self.job.choices), -math.inf)
+        everything = torch.full((*allowed.shape[:2], self.job.choices), -math.inf)
         self._run(index, allowed, torch.empty(0, 0), everything)
         return everything
 
