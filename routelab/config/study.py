@@ -57,7 +57,7 @@ class StudySettings(Settings):
     test: list[ScoringSettings] | None = Field(default=None, max_length=MAX_TESTS)
     """What trained policies are scored on. By default 1,000 new instances like the control's."""
     margin: float | None = Field(default=None, gt=0)
-    """Differences within it count as equivalent: in points of gap, or in cost without a reference."""
+    """Differences within it count as equivalent: in points of gap, or else percent of the control's cost."""
     search: SearchSettings | None = None
     """Tunes each arm before its runs."""
     resources: Resources = Resources()

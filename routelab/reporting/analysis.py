@@ -37,6 +37,9 @@ class Analysis:
         )
         self.results = self.gaps if self.measure == "gap" else self.costs
         self.labels = {"test": test.name, "measure": self.measure}
+        self.margin = manifest.margin  # in the measure's unit
+        if self.margin and self.measure == "cost":
+            self.margin *= abs(estimate(self.costs[list(runs).index(manifest.control)]).mean) / 100
 
     def scores(self) -> list[Row]:
         return [
@@ -70,7 +73,7 @@ class Analysis:
         arms = dict(enumerate(self.manifest.arms))
         base = list(self.runs).index(self.manifest.control)
         control = arms.pop(base)
-        judged = compare([self.results[number] - self.results[base] for number in arms], self.manifest.margin)
+        judged = compare([self.results[number] - self.results[base] for number in arms], self.margin)
         return [
             {
                 **self.labels,
@@ -78,6 +81,7 @@ class Analysis:
                 "control": control.name,
                 "difference": comparison.difference.mean,
                 **_judgement(comparison),
+                "margin": self.margin,
                 **self._shares(arm, control),
                 "changes": json.dumps(changed_settings(arm, control), ensure_ascii=False),
                 "missing": missing_seeds(
@@ -90,7 +94,7 @@ class Analysis:
     def effects(self) -> list[Row]:
         factors, arms = self.manifest.factors, self.manifest.arms
         effects = list(contrasts(factors, [arm.levels for arm in arms]))
-        judged = compare([effect.per_seed(self.results) for effect in effects], self.manifest.margin)
+        judged = compare([effect.per_seed(self.results) for effect in effects], self.margin)
         gaps = [missing_seeds(self.runs[arm.name], self.test, name_arms=True) for arm in arms]
         rows = []
         for effect, comparison in zip(effects, judged, strict=True):

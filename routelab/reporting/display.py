@@ -12,6 +12,7 @@ from routelab.reporting.searches import spent_share, value_text
 Row = dict[str, Any]
 NOTHING = "n/a"
 UNITS = {"gap": "gap points", "cost": "in cost"}
+MARGIN_UNITS = {"gap": " gap points", "cost": "% of the control's mean cost"}
 
 
 class TextTable(BaseModel):
@@ -49,7 +50,7 @@ def p_text(value: float | None) -> str:
 
 
 def verdict_text(row: Row) -> str:
-    return str(row["verdict"] or "one seed")
+    return str(row["verdict"] or ("one seed" if row["seeds"] < 2 else "seeds do not vary"))
 
 
 def result_table(results: Results, test: str) -> TextTable:
@@ -76,7 +77,11 @@ def result_table(results: Results, test: str) -> TextTable:
     notes = [
         f"Mean ± standard deviation over seeds; lower is better. The difference is the arm's {measure} minus"
         " the control's, paired by seed, with its 95% t interval. p is Holm-corrected over the arms."
-        + ("" if manifest.margin is None else f" Equivalent means within ±{manifest.margin:g}."),
+        + (
+            ""
+            if manifest.margin is None
+            else f" Equivalent means within ±{manifest.margin:g}{MARGIN_UNITS[measure]}."
+        ),
         *_missing_notes(arms),
     ]
     winners = [n for n, arm in enumerate(arms) if compared.get(arm["arm"], {}).get("verdict") == "better"]

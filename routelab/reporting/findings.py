@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from routelab.reporting.analysis import changed_settings
-from routelab.reporting.display import UNITS, Row, decimals, seconds
+from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, seconds
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
 from routelab.reporting.training import same_validation
 from routelab.stats.intervals import MAX_SEEDS
+from routelab.study.records import ScoringRecord
 
 MAX_SENTENCES = 8  # of one kind; the tables hold the rest
 UNEQUAL_TIME = 1.1  # the ratio of training times from which equal time gets a sentence
@@ -26,6 +27,8 @@ def headline(results: Results, test: str) -> str:
         return "No verdict: every comparison lacks some of its runs."
     if seeds < 2:
         return "No verdict: one seed cannot tell a real difference from chance."
+    if verdicts[None] == len(rows):
+        return "No verdict: the seeds do not vary, so they cannot tell a real difference from chance."
     if verdicts["inconclusive"] == len(rows):
         return f"With {seeds} seeds, no arm can be told apart from the control."
     phrases = {
@@ -33,6 +36,7 @@ def headline(results: Results, test: str) -> str:
         "worse": "worse than the control",
         "equivalent": "equivalent to the control",
         "inconclusive": f"too close to call with {seeds} seeds",
+        None: "without a verdict, as the seeds do not vary",
         "incomplete": "incomplete",
     }
     parts = []
@@ -52,16 +56,17 @@ def findings(results: Results, test: str) -> list[str]:
         results.rows("comparisons", test),
         key=lambda row: (_ORDER.index(row["verdict"]), row["difference"] or 0),
     )
-    sentences = _limited([_comparison(row, results.manifest.margin) for row in rows], "comparisons")
+    sentences = _limited([_comparison(row, results.manifest.margin) for row in rows], "comparisons.parquet")
     if len(results.manifest.factors) > 1:
         detected = [row for row in results.rows("effects", test) if row["verdict"] == "detected"]
-        sentences += _limited([_effect(row) for row in detected], "effects")
+        sentences += _limited([_effect(row) for row in detected], "effects.parquet")
     return sentences
 
 
 def caveats(results: Results) -> list[str]:
     manifest, training = results.manifest, results.rows("training")
-    notes = _limited(search_notes(manifest, results.searches), "trials")
+    notes = [note for test in manifest.tests for note in _test_notes(test)]
+    notes += _limited(search_notes(manifest, results.searches), "trials.parquet")
     if improving := [row for row in training if row["still_improving"]]:
         who = "every arm" if len(improving) == len(training) else _names([row["arm"] for row in improving])
         fall = max(row["late_improvement"] for row in improving)
@@ -71,14 +76,15 @@ def caveats(results: Results) -> list[str]:
         )
     control = next(arm for arm in manifest.arms if arm.name == manifest.control)
     (control_seconds,) = (row["train_seconds"] for row in training if row["arm"] == control.name)
+    apart = [arm.name for arm in manifest.arms if not same_validation(arm, control)]
     notes += _limited(
         [
             _equal_time(row, row["train_seconds"] / control_seconds)
             for row in training
-            if row["equal_seconds"] and control_seconds
+            if row["train_seconds"] and control_seconds and row["arm"] not in apart
             if not 1 / UNEQUAL_TIME < row["train_seconds"] / control_seconds < UNEQUAL_TIME
         ],
-        "training",
+        "training.parquet",
     )
     tuned = search_space(manifest)  # these are meant to differ
     changes = {
@@ -92,13 +98,13 @@ def caveats(results: Results) -> list[str]:
             for name, settings in changes.items()
             if len(settings) > 1
         ],
-        "comparisons",
+        "comparisons.parquet",
     )
     if funded := [
         name for name, settings in changes.items() if any(s.startswith("budget.") for s in settings)
     ]:
         notes.append(f"The budget differs from the control's for {_names(funded)}.")
-    if apart := [arm.name for arm in manifest.arms if not same_validation(arm, control)]:
+    if apart:
         notes.append(
             f"Validation uses other instances or another decoding than the control's for {_names(apart)}:"
             " the learning curves are not comparable, and there is no comparison at equal time."
@@ -107,6 +113,12 @@ def caveats(results: Results) -> list[str]:
     if len(devices := sorted({origin["device"] for origin in origins if "device" in origin})) > 1:
         notes.append(
             f"Runs trained on different devices ({_names(devices)}), so their seconds do not compare."
+        )
+    threads = sorted({origin["threads"] for origin in origins if "threads" in origin})
+    if len(threads) > 1 and any(arm.settings.get("budget.seconds") for arm in manifest.arms):
+        notes.append(
+            f"Runs trained with different numbers of threads ({', '.join(threads)}), so a budget in seconds"
+            " gave some of them more training."
         )
     return notes
 
@@ -128,16 +140,18 @@ def _comparison(row: Row, margin: float | None) -> str:
     if verdict == "incomplete":
         return f"{name} has no verdict, for lack of runs: {row['missing']}"[:400].rstrip(".") + "."
     size = _size(row["difference"], row["ci_low"], row["ci_high"], UNITS[row["measure"]])
-    if verdict is None:
+    if row["tied"] == 1:
+        return f"{name} has the control's cost on every instance and seed."
+    if verdict is None and row["seeds"] < 2:
         return f"{name} scored {size} with the one seed."
+    if verdict is None:
+        return f"{name} scored {size} with every seed. The seeds do not vary, so there is no verdict."
     if verdict == "equivalent":
-        return f"{name} is equivalent, within the margin of {margin:g}: {size}."
+        return f"{name} is equivalent, within the margin of {margin:g}{MARGIN_UNITS[row['measure']]}: {size}."
     if verdict != "inconclusive":
         return (
             f"{name} is {verdict}: {size}. It wins {row['won']:.0%} of instances and loses {row['lost']:.0%}."
         )
-    if row["tied"] == 1:
-        return f"{name} has the control's cost on every instance and seed."
     corrected = (
         " That is within chance once all arms are counted." if row["ci_low"] * row["ci_high"] > 0 else ""
     )
@@ -154,12 +168,17 @@ def _effect(row: Row) -> str:
     return f"{row['effect']} interact ({row['levels']}): against the sum of each alone, both score {size}."
 
 
+def _test_notes(test: ScoringRecord) -> list[str]:
+    notes = [f"Test “{test.name}”: {notice.rstrip('.')}." for notice in test.notices]
+    return _limited(notes, f"the study's references/{test.key}.json")
+
+
 def _equal_time(row: Row, ratio: float) -> str:
+    spent = f"“{row['arm']}” trained for {ratio:.2g} times as long as the control."
+    if not row["equal_seconds"]:
+        return f"{spent} There are too few validation points to compare them at equal time."
     size = _size(row["equal_time_difference"], row["equal_time_ci_low"], row["equal_time_ci_high"], "")
-    return (
-        f"“{row['arm']}” trained for {ratio:.2g} times as long as the control. At equal time"
-        f" ({seconds(row['equal_seconds'])} s) its validation cost is {size}."
-    )
+    return f"{spent} At equal time ({seconds(row['equal_seconds'])} s) its validation cost is {size}."
 
 
 def _size(value: float, low: float | None, high: float | None, unit: str) -> str:
@@ -173,8 +192,6 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(f"“{name}”" for name in names[:MAX_SENTENCES]) + more
 
 
-def _limited(sentences: list[str], table: str) -> list[str]:
+def _limited(sentences: list[str], file: str) -> list[str]:
     rest = len(sentences) - MAX_SENTENCES
-    return sentences[:MAX_SENTENCES] + (
-        [f"{rest} more like these are in {table}.parquet."] if rest > 0 else []
-    )
+    return sentences[:MAX_SENTENCES] + ([f"{rest} more like these are in {file}."] if rest > 0 else [])

@@ -100,7 +100,7 @@ def _test_section(
     if comparisons:
         caption = f"Differences with their 95% intervals. A grey band is the study's margin.{note}"
         caption += f" Only the first {MAX_ROWS} effects are drawn." if len(effects) > MAX_ROWS else ""
-        forest = figures.forest(comparisons, effects[:MAX_ROWS], results.manifest.margin)
+        forest = figures.forest(comparisons, effects[:MAX_ROWS], comparisons[0]["margin"])
         section.pictures.append(Picture(f"effects{suffix}", caption, forest))
         section.tables.extend([effects_table(results, test.name)] if effects else [])
         section.tables.append(shares_table(results, test.name))

@@ -57,7 +57,7 @@ COLUMNS = {
     "comparisons": [
         *_fields(_TEXT, "test arm control measure"),
         ("seeds", _COUNT),
-        *_fields(_NUMBER, "difference ci_low ci_high p_value p_adjusted"),
+        *_fields(_NUMBER, "difference ci_low ci_high p_value p_adjusted margin"),
         ("verdict", _TEXT),
         ("seeds_needed", _COUNT),
         *_fields(_NUMBER, "won tied lost"),

@@ -72,9 +72,10 @@ def write_best_settings(folder: Path, manifest: Manifest, searches: dict[str, Tr
         heading = (
             f"# The best trial of {arm.name!a}: number {best.number}, validation cost {best.value:.4f}.\n"
         )
+        plugins = {"plugins": manifest.plugins} if manifest.plugins else {}
         (folder / "best").mkdir(exist_ok=True)
         (folder / "best" / f"{stem}.yaml").write_text(
-            heading + yaml.safe_dump({"run": run}), encoding="utf-8"
+            heading + yaml.safe_dump({**plugins, "run": run}), encoding="utf-8"
         )
 
 

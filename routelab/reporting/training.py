@@ -64,6 +64,9 @@ def _at_equal_time(runs: list[PlannedRun], control_runs: list[PlannedRun]) -> di
     times, differences = [], []
     for pair in zip(runs, control_runs, strict=True):
         if all(map(_has_curve, pair)) and (seconds := min(run.validation["seconds"][-1] for run in pair)):
+            clocks = [run.validation["seconds"] for run in pair]
+            if any(seconds < clock[clock > 0][0] for clock in clocks):
+                return {}  # a line from the untrained policy would flatter the quicker run
             ours, theirs = (
                 np.interp(seconds, run.validation["seconds"], run.validation["value"]) for run in pair
             )

@@ -17,7 +17,7 @@ TIE_TOLERANCE = 1e-9  # relative: one tour, summed in another order
 class Comparison:
     difference: Estimate
     p_adjusted: float
-    verdict: Verdict | None  # None in a study of one seed
+    verdict: Verdict | None  # None with one seed, or seeds that do not vary
     seeds_needed: int | None  # only when inconclusive
 
 
@@ -36,7 +36,7 @@ def compare(differences: Sequence[ArrayLike], margin: float | None = None) -> li
 def _verdict(difference: Estimate, planned: int, p_adjusted: float, margin: float | None) -> Verdict | None:
     if difference.seeds < planned:
         return "incomplete"
-    if difference.seeds < 2:
+    if np.isnan(difference.p_value):
         return None
     # First, because the margin declares that a smaller difference does not matter, however certain.
     if margin is not None and -margin <= difference.low and difference.high <= margin:

@@ -16,7 +16,7 @@ MAX_SEEDS = 10_000
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over seeds with its 95% interval. What too few seeds cannot give is NaN."""
+    """A mean over seeds with its 95% interval. What too few or equal seeds cannot give is NaN."""
 
     seeds: int
     mean: float = math.nan
@@ -34,9 +34,11 @@ def estimate(per_seed: ArrayLike) -> Estimate:
     if seeds < 2:
         return Estimate(seeds, float(values[0]) if seeds else math.nan)
     mean, deviation = float(values.mean()), float(values.std(ddof=1))
+    if np.allclose(values, mean, rtol=1e-9, atol=1e-12):  # one result repeated says nothing about chance
+        return Estimate(seeds, mean, 0.0)
     error = deviation / math.sqrt(seeds)
     reach = error * float(stdtrit(seeds - 1, 1 - ALPHA / 2))
-    p_value = 2 * float(stdtr(seeds - 1, -abs(mean) / error)) if error else float(mean == 0)
+    p_value = 2 * float(stdtr(seeds - 1, -abs(mean) / error))
     return Estimate(seeds, mean, deviation, mean - reach, mean + reach, p_value)
 
 

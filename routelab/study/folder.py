@@ -15,7 +15,7 @@ class RunFolder:
 
     @property
     def journal(self) -> Path:
-        """One JournalEntry a line, append-only, with rising steps. The last line may be unfinished."""
+        """One JournalEntry a line, with rising steps. The last line may be unfinished."""
         return self.path / "journal.jsonl"
 
     @property

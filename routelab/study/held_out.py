@@ -6,7 +6,6 @@ from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
-from pydantic import BaseModel
 
 from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
@@ -15,17 +14,10 @@ from routelab.files import replacing
 from routelab.instances.datasets import Dataset, load_dataset
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import parse_record
-from routelab.study.records import FORMAT_VERSION
+from routelab.study.records import StoredReferences
 from routelab.study.run_files import write_record
 
 EXAMPLES = 3
-
-
-class StoredReferences(BaseModel):
-    format_version: int = FORMAT_VERSION
-    dataset_hash: str
-    costs: list[float | None]
-    sources: list[str | None]
 
 
 def prepare_test(
@@ -40,7 +32,10 @@ def prepare_test(
     with replacing(folder.examples(key)) as draft:
         draft.write_text(json.dumps({name: xy.tolist() for name, xy in islice(points, EXAMPLES)}))
     costs = [None if math.isnan(cost) else cost for cost in references.costs.tolist()]
-    stored = StoredReferences(dataset_hash=dataset.digest, costs=costs, sources=references.sources)
+    notices = [f"left out {refusal}" for refusal in dataset.refused] + dataset.notices + references.notices
+    stored = StoredReferences(
+        dataset_hash=dataset.digest, costs=costs, sources=references.sources, notices=notices
+    )
     write_record(folder.references(key), stored)
     return references.notices
 

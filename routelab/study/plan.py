@@ -20,7 +20,7 @@ from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.keys import run_key, run_keys, scoring_key, search_key
 from routelab.study.records import ArmRecord, Manifest, ScoringRecord, SearchPlan
-from routelab.study.run_files import read_record
+from routelab.study.run_files import read_notices, read_record
 from routelab.study.searches import Trials
 
 
@@ -97,9 +97,16 @@ class Plan:
             if search
             else None,
             tests=[
-                ScoringRecord(name=test.title, key=key, data=test.data, decoding=test.label)
+                ScoringRecord(
+                    name=test.title,
+                    key=key,
+                    data=test.data,
+                    decoding=test.label,
+                    notices=read_notices(folder, key),
+                )
                 for key, test in self.tests.items()
             ],
+            plugins=[str(Path(plugin.path).resolve()) for plugin in self.plugins],
         )
 
     def differences(self, arm: Arm) -> dict[str, str]:

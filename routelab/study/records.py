@@ -25,6 +25,15 @@ class ScoringRecord(BaseModel):
     key: str  # hash of the data, the decoding and the reference
     data: str
     decoding: str
+    notices: list[str] = []  # files left out, and supplied solutions that are wrong
+
+
+class StoredReferences(BaseModel):
+    format_version: int = FORMAT_VERSION
+    dataset_hash: str
+    costs: list[float | None]
+    sources: list[str | None]
+    notices: list[str] = []
 
 
 class SearchPlan(BaseModel):
@@ -41,7 +50,7 @@ class TrialRecord(BaseModel):
     values: dict[str, Any]  # of the parameters that apply to it
     run_key: str
     seed: int
-    reason: str | None = None  # why it failed
+    reason: str | None = None  # why it failed, or waits for the next launch
     points: int = 0  # the last validation point that it reached
     progress: float = 0.0  # share of its budget; this and the rest are known once it has ended
     instances_seen: int = 0
@@ -63,10 +72,11 @@ class Manifest(BaseModel):
     factors: dict[str, list[str]]  # factor -> levels in order; empty for named arms
     control: str
     seeds: list[int]
-    margin: float | None = None  # differences within it count as equivalent
+    margin: float | None = None  # of equivalence: points of gap, or percent of the control's cost
     arms: list[ArmRecord]
     tests: list[ScoringRecord]
     search: SearchPlan | None = None
+    plugins: list[str] = []  # absolute paths
 
 
 class RunRecord(BaseModel):

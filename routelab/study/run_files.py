@@ -13,7 +13,7 @@ from routelab.files import replacing
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.parsing import parse_journal, parse_record
-from routelab.study.records import JournalEntry, RunRecord
+from routelab.study.records import JournalEntry, RunRecord, StoredReferences
 
 
 def now_ms() -> int:
@@ -30,6 +30,13 @@ def read_record(folder: RunFolder) -> RunRecord | None:
         return parse_record(RunRecord, folder.record.read_bytes(), str(folder.record))
     except FileNotFoundError:
         return None
+
+
+def read_notices(folder: StudyFolder | None, test_key: str) -> list[str]:
+    """What was wrong with a test's files, once it has been prepared."""
+    if folder is None or not (path := folder.references(test_key)).exists():
+        return []
+    return parse_record(StoredReferences, path.read_bytes(), str(path)).notices
 
 
 def check_run_folder(folder: RunFolder, job: Job) -> None:
@@ -82,16 +89,26 @@ def read_journal(folder: RunFolder) -> list[JournalEntry]:
 
 
 class Journal:
-    """Appends each step once: a resumed run repeats the steps since its checkpoint."""
+    """Holds each step once, though a resumed run repeats the steps since its checkpoint."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.journal
         if self._path.exists():  # a crash can leave half a line
             os.truncate(self._path, self._path.read_bytes().rfind(b"\n") + 1)
-        self._last_step = max((entry.step for entry in read_journal(folder)), default=-1)
+        self._entries = read_journal(folder)
 
     def append(self, entry: JournalEntry) -> None:
-        if entry.step > self._last_step:
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(entry.model_dump_json() + "\n")
-            self._last_step = entry.step
+        if any((old.step, old.progress) == (entry.step, entry.progress) for old in self._entries):
+            return
+        # A budget in seconds passes its marks at other steps the second time, and that attempt counts.
+        earlier = [old for old in self._entries if old.step < entry.step and old.progress < entry.progress]
+        if len(earlier) < len(self._entries):
+            with replacing(self._path) as draft:
+                draft.write_text("".join(map(_line, earlier)), encoding="utf-8")
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(_line(entry))
+        self._entries = [*earlier, entry]
+
+
+def _line(entry: JournalEntry) -> str:
+    return entry.model_dump_json() + "\n"

@@ -116,7 +116,8 @@ def test_a_folder_that_is_not_a_report_is_left_alone(report, tmp_path):
 
 def test_the_shipped_scripts(with_store, monkeypatch, capsys):
     larger = TEST.model_copy(update={"name": "cvrp50", "key": "ffff"})
-    write_study(with_store, plan({"model.regret": ["off", "on"]}, seeds=2, tests=[TEST, larger]))
+    manifest = plan({"model.regret": ["off", "on"]}, seeds=2, tests=[TEST, larger])
+    write_study(with_store, manifest, lambda arm, seed: 5.0 + arm * seed)
 
     def run(script, *arguments):
         monkeypatch.setattr(sys, "argv", [script, str(with_store), *map(str, arguments)])

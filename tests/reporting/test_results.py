@@ -6,7 +6,8 @@ from scipy import stats
 from routelab.errors import InputError
 from routelab.reporting.findings import caveats, findings, headline, partial_notice
 from routelab.reporting.results import load_results
-from tests.synthetic_study import TEST, plan, write_run, write_study
+from routelab.study.run_files import read_record
+from tests.synthetic_study import TEST, plan, save, write_run, write_study
 
 GAPS = np.array([[5.0, 6.0, 7.0], [5.1, 5.8, 7.2], [4.0, 5.05, 5.98], [4.6, 5.3, 6.75]])
 PAIR = {"model.regret": ["off", "on"]}
@@ -88,12 +89,15 @@ def test_a_factor_named_like_a_column_gets_its_own(with_store):
 
 
 def test_costs_are_compared_when_an_instance_has_no_reference(with_store):
-    folder = write_study(with_store, plan(PAIR, seeds=2), lambda arm, _: 5.0 + 10 * arm)
+    folder = write_study(
+        with_store, plan(PAIR, seeds=2, margin=5), lambda arm, seed: 5.0 + (10 + seed / 100) * arm
+    )
     for path in folder.runs.glob("*/scores/*.parquet"):
         table = pq.read_table(path)
         pq.write_table(table.set_column(3, "gap", [[None, *table["gap"].to_pylist()[1:]]]), path)
     (row,) = load_results(with_store).rows("comparisons")
     assert (row["measure"], row["difference"]) == ("cost", pytest.approx(0.6, abs=0.02))
+    assert (row["margin"], row["verdict"]) == (pytest.approx(0.05 * 6.3, abs=0.01), "worse")
 
 
 def test_scores_of_different_instances_are_refused(with_store):
@@ -101,3 +105,32 @@ def test_scores_of_different_instances_are_refused(with_store):
     write_run(write_study(with_store, manifest), manifest.arms[1], 0, instances=5)
     with pytest.raises(InputError, match="different instances"):
         load_results(with_store)
+
+
+def test_seeds_that_do_not_vary_give_no_interval_and_no_verdict(with_store):
+    write_study(with_store, plan(PAIR), lambda arm, _: 5.0 - arm / 1000)
+    results = load_results(with_store)
+    assert results.comparisons[["ci_low", "p_value", "p_adjusted", "verdict"]].isna().all(axis=None)
+    assert "seeds do not vary" in headline(results, TEST.name)
+    assert "seeds do not vary" in findings(results, TEST.name)[0]
+
+
+def test_equal_time_is_not_read_from_the_untrained_policy(with_store):
+    manifest = plan(PAIR, seeds=2)
+    folder = write_study(with_store, manifest)
+    write_run(folder, manifest.arms[1], 0, pace=9.0)
+    results = load_results(with_store)
+    assert results.training["equal_time_difference"].isna().all()
+    assert "5 times as long as the control. There are too few" in " ".join(caveats(results))
+
+
+def test_caveats_name_wrong_test_files_and_mixed_threads(with_store):
+    manifest = plan(PAIR, seeds=1, tests=[TEST.model_copy(update={"notices": ["left out a.vrp: no depot"]})])
+    manifest.arms[0].settings["budget.seconds"] = 8
+    folder = write_study(with_store, manifest)
+    for threads, arm in enumerate(manifest.arms, 1):
+        files = folder.run(arm.run_keys[0])
+        save(files.record, read_record(files).model_copy(update={"provenance": {"threads": str(threads)}}))
+    notes = " ".join(caveats(load_results(with_store)))
+    assert "left out a.vrp: no depot" in notes
+    assert "different numbers of threads (1, 2)" in notes

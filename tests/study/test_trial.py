@@ -5,10 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from routelab.errors import InputError
-from routelab.study.folder import StudyFolder
+from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.held_out import prepare_test
 from routelab.study.plan import plan_study
-from routelab.study.run_files import read_journal, read_record
+from routelab.study.records import JournalEntry
+from routelab.study.run_files import Journal, read_journal, read_record
 from routelab.study.status import ArmStatus, RunStatus, StudyStatus
 from routelab.study.trial import Trial
 
@@ -70,3 +71,28 @@ def test_time_left_uses_each_arms_pace_and_the_runs_at_work():
     assert StudyStatus("s", [slow, quick]).seconds_left == 100
     assert StudyStatus("s", [slow, slow, quick]).seconds_left == pytest.approx((150 + 150 + 10) / 3)
     assert (quick.progress, quick.validation_cost) == (0.75, 6.0)
+
+
+@pytest.mark.parametrize("last_step", [4, 8, 12])
+def test_a_timed_run_that_resumes_at_another_pace_keeps_its_final_validation(tmp_path, last_step):
+    folder = RunFolder(tmp_path)
+    for attempt in ({0: 0, 2: 0.2, 4: 0.5, 8: 0.9}, {3: 0.6, last_step: 1}):
+        journal = Journal(folder)
+        for step, progress in attempt.items():
+            spent = dict.fromkeys(
+                ("step", "instances_seen", "trajectories_seen", "seconds", "timestamp_ms"), step
+            )
+            journal.append(
+                JournalEntry(**spent, progress=progress, metrics={"validation/cost": 9 - progress})
+            )
+    assert [entry.step for entry in read_journal(folder)] == [0, 2, 3, last_step]
+    assert read_journal(folder)[-1].metrics == {"validation/cost": 8}
+    assert len(folder.journal.read_text().splitlines()) == 4
+
+
+def test_the_manifest_names_files_left_out_of_a_test(prepared):
+    Path("set").mkdir()
+    Path("set/box.vrp").write_text((Path(__file__).parents[1] / "instances" / "box.vrp").read_text())
+    Path("set/broken.vrp").write_text("NAME: broken")
+    plan, _, _, study = prepared("study", "test.0.data=set")
+    assert "broken.vrp" in " ".join(plan.manifest(study).tests[0].notices)
