@@ -11,7 +11,11 @@ from routelab.errors import InputError
 def report(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The study's folder.")] = None,
     tracking_uri: Annotated[
-        str | None, typer.Option(help="The MLflow store. By default the one that DIR was tracked on.")
+        str | None,
+        typer.Option(
+            envvar="ROUTELAB_TRACKING_URI",
+            help="The MLflow store. By default the one that DIR was tracked on.",
+        ),
     ] = None,
     study: Annotated[str | None, typer.Option(help="The study's name, when there is no DIR.")] = None,
     out: Annotated[

@@ -10,7 +10,10 @@ def ui(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")],
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,
     tracking_uri: Annotated[
-        str | None, typer.Option(help="The store that DIR was tracked on, with its credentials.")
+        str | None,
+        typer.Option(
+            envvar="ROUTELAB_TRACKING_URI", help="The store that DIR was tracked on, with its credentials."
+        ),
     ] = None,
 ) -> None:
     """Open the MLflow UI on a study's store."""

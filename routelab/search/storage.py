@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import optuna
 import sqlalchemy
@@ -10,18 +9,18 @@ import sqlalchemy
 from routelab.errors import InputError, RunError
 from routelab.files import replacing
 from routelab.study.folder import StudyFolder
-from routelab.tracking.location import public_uri, without_credentials
+from routelab.tracking.location import public_uri, sqlite_uri, without_credentials
 
 
 class Storage:
     def __init__(self, folder: StudyFolder, url: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.CRITICAL)  # its log quotes URLs with their passwords
         path = folder.path / "optuna.db"
-        self._url = url or _sqlite_url(path)
+        self._url = url or sqlite_uri(path)
         try:
             if url is None and not path.exists():
                 with replacing(path) as draft:  # a kill would leave half of the tables
-                    optuna.storages.RDBStorage(_sqlite_url(draft)).engine.dispose()
+                    optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
             # A server drops connections that idle during a long trial.
             self.database = optuna.storages.RDBStorage(self._url, {"pool_pre_ping": True})
         except Exception as error:  # each driver raises types of its own
@@ -52,7 +51,3 @@ class Storage:
         if isinstance(error, ValueError | sqlalchemy.exc.ArgumentError):  # these quote pieces of the URL
             return f"search.storage {where}: expected a URL such as sqlite:///FILE or postgresql://HOST/NAME"
         return f"search.storage {where}: {' '.join(without_credentials(str(error), self._url).split())[:300]}"
-
-
-def _sqlite_url(path: Path) -> str:
-    return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()

@@ -1,6 +1,7 @@
 """Tracking URIs: checking them, showing them without credentials, and remembering a study's."""
 
 import re
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel
@@ -14,6 +15,7 @@ from routelab.study.records import FORMAT_VERSION
 _SECRET_OPTION = re.compile(r"(?<=[?&])[^?&=]*(?:pass|pwd|token|secret|user|key|odbc)[^?&=]*=([^&]*)&?", re.I)
 _USER_INFO = re.compile(r"(?<=://)(?!/)(.*)@", re.S)
 _LOCATION_FILE = "tracking.json"
+OWN_STORE = "mlflow.db"
 
 
 class Location(BaseModel):
@@ -47,15 +49,38 @@ def check_uri(uri: str) -> None:
             f"--tracking-uri {public_uri(uri)}: the host or port is malformed."
             " In a password, write / as %2F, # as %23 and ? as %3F."
         ) from None
-    if uri != "databricks" and (parts.scheme in ("", "file") or "://" not in uri):
+    no_file = parts.scheme.startswith("sqlite") and ":///" not in uri
+    if uri != "databricks" and (parts.scheme in ("", "file") or "://" not in uri or no_file):
         raise InputError(
             f"--tracking-uri {public_uri(uri).rpartition('@')[2]}: expected a URI such as http://HOST:5000,"
             " sqlite:///FILE or postgresql://HOST/DATABASE"
         )
 
 
+def sqlite_uri(path: Path) -> str:
+    import sqlalchemy  # slow, and checking a URI does not need it
+
+    return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def sqlite_path(uri: str) -> Path | None:
+    """The absolute path of a SQLite store. None for any other."""
+    import sqlalchemy
+
+    if not re.match(r"sqlite(\+\w+)?:///", uri):
+        return None
+    return Path(sqlalchemy.make_url(uri).database or "").resolve()
+
+
+def lasting_uri(folder: StudyFolder, uri: str | None) -> str | None:
+    """Without credentials, and valid from any directory. None for the folder's own store, which moves."""
+    if uri and (path := sqlite_path(uri)):
+        return None if path == (folder.path / OWN_STORE).resolve() else sqlite_uri(path)
+    return public_uri(uri) if uri else None
+
+
 def remember(folder: StudyFolder, uri: str | None) -> None:
-    location = Location(uri=uri and public_uri(uri))
+    location = Location(uri=lasting_uri(folder, uri))
     with replacing(folder.path / _LOCATION_FILE) as draft:
         draft.write_text(location.model_dump_json(), encoding="utf-8")
 

@@ -9,16 +9,18 @@ import re
 import time
 from pathlib import Path, PurePosixPath
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import BaseFileLock, FileLock
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
+from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import Manifest, RunRecord, ScoringRecord
-from routelab.tracking.store import FILE_TAG, KEY_TAG, RECORD_TAG, STUDY_KEY, Store
+from routelab.tracking.store import FILE_TAG, KEY_TAG, RECORD_TAG, REPLACED_TAG, STUDY_KEY, Store
 
 STUDY_FILES = ("examples/*.json", "searches/*.json", "study.json")
 STEP_TAG = "routelab.step"  # the last step whose metrics have all arrived
@@ -70,12 +72,14 @@ class Mirror:
         if record.status == "running" and not alive:
             record = record.model_copy(update={"status": "interrupted"})
         tags = self._labels(record)
+        if key in self.runs and self.runs[key].info.start_time != record.started_ms:
+            self._retire(self.runs.pop(key))
         run = self._run(key, tags["mlflow.runName"], record.started_ms)
-        done_elsewhere = run.info.status == "FINISHED" and run.info.start_time != record.started_ms
-        if done_elsewhere and record.status != "finished":
-            return  # another folder has trained the same key
 
         digests = {path: _digest(path) for path in _finished_files(files.path, "scores/*.parquet")}
+        for path, digest in digests.items():
+            if run.data.tags.get(f"{FILE_TAG}scores/{path.name}") != digest:
+                _read_scores(path)  # a damaged file must not take the place of a good copy
         if files.journal.exists():
             digests[files.journal] = _digest(files.journal)
         if files.policy.exists() and record.role != "tuning":  # written once, and too large to hash often
@@ -122,6 +126,16 @@ class Mirror:
             )
         return self.runs[key]
 
+    def _retire(self, run: Run) -> None:
+        """The key has been trained again, and one MLflow run must not mix two trainings."""
+        if run.info.status == "RUNNING":
+            self.store.client.set_terminated(run.info.run_id, "KILLED")
+        arm = run.data.tags.get("arm", "").removesuffix(" (superseded)")
+        tags = {REPLACED_TAG: "true", "role": "superseded", "arm": f"{arm} (superseded)"}
+        self.store.client.log_batch(
+            run.info.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True
+        )
+
     def _labels(self, record: RunRecord) -> dict[str, str]:
         """The plan's names win over the record's: an arm can be renamed and keep its runs."""
         arm = self.arms.get(record.key)
@@ -158,8 +172,7 @@ class Mirror:
         metrics = []
         for test in self.manifest.tests:
             if _test_metric(test, "cost") not in run.data.metrics and files.scores(test.key).exists():
-                with files.scores(test.key).open("rb") as stream:
-                    scores = pq.ParquetFile(stream).read(["gap", "cost"])
+                scores = _read_scores(files.scores(test.key))
                 metrics += [
                     Metric(_test_metric(test, name), pc.mean(scores[name]).as_py(), record.started_ms, 0)
                     for name in ("gap", "cost")
@@ -181,6 +194,14 @@ class Mirror:
             client.log_batch(run_id, tags=new, synchronous=True)
         if new or stale or status != run.info.status or key not in self.runs:
             self.runs[key] = client.get_run(run_id)
+
+
+def _read_scores(path: Path) -> pa.Table:
+    try:
+        with path.open("rb") as stream:
+            return pq.ParquetFile(stream).read(use_threads=False)
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{path}: damaged; delete it, and the next launch scores it again") from None
 
 
 def _curve_metrics(files: RunFolder, after: int) -> list[Metric]:

@@ -15,7 +15,7 @@ from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import JournalEntry, Manifest, RunRecord
-from routelab.tracking.location import public_uri, remembered_uri
+from routelab.tracking.location import lasting_uri, public_uri, remembered_uri
 from routelab.tracking.recorder import send_leftovers
 from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store, explained, store_uri
 
@@ -87,7 +87,7 @@ def open_study(folder: Path | None, tracking_uri: str | None, study: str | None)
     tracked_on = remembered_uri(local)
     uri = tracking_uri or tracked_on
     try:
-        if not tracking_uri or public_uri(tracking_uri) == tracked_on:  # another store is only read
+        if not tracking_uri or lasting_uri(local, tracking_uri) == tracked_on:  # another store is only read
             send_leftovers(local, uri)
         return _read(store_uri(local, uri), name)
     except InputError as error:

@@ -1,5 +1,6 @@
 """Mirroring a running study from a background thread, so that MLflow can never stall training."""
 
+import logging
 import threading
 import time
 from typing import Self
@@ -8,7 +9,7 @@ from filelock import Timeout
 
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
-from routelab.tracking.location import check_uri, public_uri, remember
+from routelab.tracking.location import check_uri, public_uri, remember, remembered_uri
 from routelab.tracking.mirror import Mirror, writer_lock
 from routelab.tracking.store import explain, explained, store_uri
 
@@ -20,7 +21,8 @@ class Recorder:
     """Keeps MLflow level with the folder while its `with` block runs, and once more on leaving it.
 
     A failure of the store is never raised. Afterwards `pending` says that something is unsent, and
-    `problem` why. The folder keeps it for the next launch or report.
+    `problem` why. The folder keeps it for the next launch or report. Without a URI, the study stays on
+    the store that it was last tracked on.
     """
 
     def __init__(self, folder: StudyFolder, tracking_uri: str | None) -> None:
@@ -29,8 +31,8 @@ class Recorder:
         self.pending = False
         self.problem: str | None = None
         self._folder = folder
-        self._tracking_uri = tracking_uri
-        self._uri = store_uri(folder, tracking_uri)
+        self._tracking_uri = tracking_uri or remembered_uri(folder)
+        self._uri = store_uri(folder, self._tracking_uri)
         self._writer = writer_lock(folder)
         self._mirror: Mirror | None = None
         self._guard = threading.Lock()  # of the two sets
@@ -110,4 +112,7 @@ def send_leftovers(folder: StudyFolder, tracking_uri: str | None) -> None:
         mirror = Mirror(folder, uri)
         mirror.send_study()
         for key in mirror.local_keys():
-            mirror.send_run(key, alive=False)
+            try:
+                mirror.send_run(key, alive=False)
+            except InputError as error:
+                logging.getLogger(__name__).warning("Note: %s. MLflow keeps what it had of this run.", error)

@@ -19,11 +19,19 @@ from mlflow.store.db.db_types import DATABASE_ENGINES
 from routelab.errors import InputError
 from routelab.files import replacing
 from routelab.study.folder import StudyFolder
-from routelab.tracking.location import check_uri, public_uri, without_credentials
+from routelab.tracking.location import (
+    OWN_STORE,
+    check_uri,
+    public_uri,
+    sqlite_path,
+    sqlite_uri,
+    without_credentials,
+)
 
 KEY_TAG = "routelab.key"
 RECORD_TAG = "routelab.record"  # the RunRecord without its settings
 FILE_TAG = "routelab.file."  # + an artifact's path: its digest, set once the upload is whole
+REPLACED_TAG = "routelab.replaced"  # on a run whose key was trained again
 STUDY_KEY = "study"  # of the one MLflow run that holds the manifest and the report
 RUNS_PER_PAGE = 500
 
@@ -38,12 +46,8 @@ _DEFAULTS = {
 }
 
 
-def sqlite_uri(path: Path) -> str:
-    return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()
-
-
 def store_uri(folder: StudyFolder, tracking_uri: str | None) -> str:
-    return tracking_uri or sqlite_uri(folder.path / "mlflow.db")
+    return tracking_uri or sqlite_uri(folder.path / OWN_STORE)
 
 
 def explain(error: Exception, uri: str) -> str:
@@ -76,8 +80,7 @@ class Store:
         backend = uri.partition(":")[0].partition("+")[0]
         self.is_database = backend in DATABASE_ENGINES
         self.artifact_folder: Path | None = None
-        if backend == "sqlite":
-            path = Path(sqlalchemy.make_url(uri).database or "").resolve()
+        if path := sqlite_path(uri):
             uri, self.artifact_folder = sqlite_uri(path), path.with_suffix(".artifacts")
             if not path.exists():
                 if not create:
@@ -103,7 +106,7 @@ class Store:
         return str(experiment.experiment_id)
 
     def runs(self, experiment_id: str) -> dict[str, Run]:
-        """The experiment's runs by key. Runs that other programs logged there are left out."""
+        """The experiment's runs by key. Replaced runs, and those of other programs, are left out."""
         found: dict[str, Run] = {}
         token = None
         while True:
@@ -112,7 +115,7 @@ class Store:
                 [experiment_id], max_results=RUNS_PER_PAGE, order_by=["start_time ASC"], page_token=token
             )
             for run in page:
-                if KEY_TAG in run.data.tags:
+                if KEY_TAG in run.data.tags and REPLACED_TAG not in run.data.tags:
                     found.setdefault(run.data.tags[KEY_TAG], run)
             if not (token := page.token):
                 return found
@@ -125,6 +128,12 @@ class Store:
     def download(self, run: Run, name: str) -> bytes:
         repository = self.artifacts(run)
         if isinstance(repository, LocalArtifactRepository):
+            if not (path := Path(repository.artifact_dir, name)).exists():
+                raise InputError(
+                    f"{path}: MLflow's copy is missing. Restore it, or fill a new store from the study's"
+                    f" folder: move its {OWN_STORE} away and run `routelab report DIR`,"
+                    " or launch with another --tracking-uri."
+                )
             return Path(repository.get_local_path(name)).read_bytes()
         with tempfile.TemporaryDirectory() as scratch:
             return Path(repository.download_artifacts(name, scratch)).read_bytes()

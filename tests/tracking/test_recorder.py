@@ -135,18 +135,48 @@ def test_a_renamed_arm_keeps_its_run_under_the_new_labels(with_store):
     assert [tag for tag in run.data.tags if tag.startswith("factor.")] == ["factor.train.lr"]
 
 
-def test_training_a_key_again_in_a_new_folder_repeats_no_step(with_store, tmp_path):
-    uri = storing.sqlite_uri(with_store / "mlflow.db")
-    record(write_study(tmp_path / "first", PAIR), uri)
-    second = write_study(tmp_path / "second", PAIR, started_ms=1_800_000_000_000)
-    write_run(second, ON, 0, steps=2, status="interrupted", started_ms=1_800_000_000_000)
-    record(second, uri)
-    client, runs = stored(second, uri)
-    assert [(run.info.status, steps(client, run)) for run in runs] == [("FINISHED", list(range(9)))] * 2
-    assert {len(client.get_metric_history(runs[0].info.run_id, key)) for key in runs[0].data.metrics} == {
-        1,
-        9,
-    }
+def test_a_key_trained_again_gets_a_new_run(with_store):
+    folder, key = write_study(with_store, PAIR), ON.run_keys[0]
+    record(folder)
+    for later, outcome in enumerate([{"gap": 8.0}, {"status": "failed", "steps": 2}]):
+        shutil.rmtree(folder.run(key).path)
+        write_run(folder, ON, 0, started_ms=1_800_000_000_000 + later, **outcome)
+        study = open_study(folder.path, None, None)
+    assert (study.record(key).status, study.scores(key, TEST.key, ["gap"])) == ("failed", None)
+    client, runs = stored(folder)
+    assert [
+        (
+            run.data.tags["role"],
+            run.data.metrics.get("test/gap/cvrp20 multistart a1b2c3"),
+            len(steps(client, run)),
+        )
+        for run in runs
+        if run.data.tags["routelab.key"] == key
+    ] == [("evidence", None, 3), ("superseded", pytest.approx(8), 9), ("superseded", pytest.approx(5), 9)]
+
+
+def test_a_relative_store_is_found_again_from_elsewhere(with_store, tmp_path, monkeypatch):
+    monkeypatch.chdir(with_store)
+    folder = write_study(tmp_path / "other", PAIR, gap=lambda *_: None)
+    record(folder, "sqlite:///mlflow.db")
+    monkeypatch.chdir(tmp_path)
+    record(write_study(folder.path, PAIR))
+    assert len(stored(folder, f"sqlite:///{with_store}/mlflow.db")[1]) == 2
+    assert list(tmp_path.rglob("mlflow.db")) == [with_store / "mlflow.db"]
+
+
+def test_damaged_files_neither_block_reading_nor_replace_good_copies(with_store, caplog):
+    folder, key = write_study(with_store, PAIR), ON.run_keys[0]
+    record(folder)
+    write_run(folder, ON, 7, role="tuning").record.write_bytes(b"")
+    scores = folder.run(key).scores(TEST.key)
+    scores.write_bytes(scores.read_bytes()[:100])
+    assert len(open_study(folder.path, None, None).scores(key, TEST.key, ["gap"])) == 10
+    assert f"{scores}: damaged" in caplog.text
+    assert "run.json: not valid JSON" in caplog.text
+    shutil.rmtree(with_store / "mlflow.artifacts")
+    with pytest.raises(InputError, match=r"move its mlflow\.db away"):
+        open_study(folder.path, None, None)
 
 
 def test_a_damaged_record_is_named_and_holds_back_nothing(with_store):
