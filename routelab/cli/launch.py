@@ -31,7 +31,8 @@ def launch(
     tracking_uri: Annotated[
         str | None,
         typer.Option(
-            envvar="ROUTELAB_TRACKING_URI", help="The MLflow store. By default SQLite in the study's folder."
+            envvar="ROUTELAB_TRACKING_URI",
+            help="The MLflow store. By default the last one, or SQLite in DIR.",
         ),
     ] = None,
 ) -> None:
@@ -96,5 +97,11 @@ def launch(
             "Change their settings, or add --retry-failed." if held_back else "A new launch retries them."
         )
         raise RunError(f"{len(launched.failed)} of {arms * seeds} runs failed. {advice}")
+    begun = [trial for trials in plan.searches(folder).values() for trial in trials.begun]
+    if waiting := [trial for trial in begun if trial.state == "RUNNING"]:
+        raise RunError(
+            f"{len(waiting)} of {len(begun)} trials were cut short (the first: {waiting[0].reason})."
+            " The same command resumes them, and then trains the final runs."
+        )
     if untunable := [name for name, trials in plan.searches(folder).items() if trials.failure]:
         raise RunError(f"No trial succeeded for {'; '.join(untunable)}. Change the space or the settings.")

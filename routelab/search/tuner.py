@@ -25,6 +25,7 @@ from routelab.study.records import RunRecord, SearchRecord, TrialRecord
 from routelab.study.run_files import end_record, read_journal, read_record, update_record, write_record
 
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+MOST_LAUNCHES = 3  # in which one trial may fail, until the failure counts as its own
 
 
 class ArmTuner:
@@ -46,6 +47,7 @@ class ArmTuner:
 
     @property
     def ended(self) -> bool:
+        """Nothing is left for this launch."""
         return self.asked >= self._search.settings.trials and not self.live
 
     def next_job(self) -> Job | None:
@@ -76,7 +78,13 @@ class ArmTuner:
         return validation_index < self._points and trial.should_prune() and trial.number > 0
 
     def job_ended(self, job: Job, record: RunRecord) -> None:
-        self._tell(self.live.pop(job.key), record)
+        trial = self.live.pop(job.key)
+        setbacks = trial.user_attrs.get("setbacks", 0) + 1
+        if _is_setback(record) and setbacks < MOST_LAUNCHES:
+            trial.set_user_attr("setbacks", setbacks)
+            trial.set_user_attr("outcome", {"reason": record.reason})
+        else:
+            self._tell(trial, record)
         self._save()
 
     def _begin(self, trial: optuna.Trial) -> Job | None:
@@ -101,10 +109,12 @@ class ArmTuner:
         identity = {"search": self._key, "trial": trial.number}
         if invalid:
             tried = flatten(settings.model_dump()) | values
-            record = end_record(files, job, "failed", reason=invalid, settings=tried, **identity)
+            record = end_record(
+                files, job, "failed", reason=invalid, would_repeat=True, settings=tried, **identity
+            )
         else:
             record = read_record(files) or update_record(files, job, **identity)
-        if record.status in _STATES:
+        if record.status in _STATES and not _is_setback(record):
             self._tell(trial, record)
             return None
         self.live[job.key] = trial
@@ -143,6 +153,11 @@ class ArmTuner:
             _trial_record(trial) for trial in self._study.get_trials(False) if "run" in trial.user_attrs
         ]
         write_record(self._folder.search(self._key), SearchRecord(trials=trials))
+
+
+def _is_setback(record: RunRecord) -> bool:
+    """A lost worker or a full disk says nothing about the settings: the trial stays open for a new launch."""
+    return record.status == "failed" and not record.would_repeat
 
 
 def _trial_record(trial: FrozenTrial) -> TrialRecord:

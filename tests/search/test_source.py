@@ -10,12 +10,13 @@ import pandas as pd
 import pytest
 
 from routelab.reporting.report import write_report
+from routelab.reporting.searches import write_best_settings
 from routelab.search.importance import importances
 from routelab.search.source import SearchSource
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import plan_run, plan_study
 from routelab.study.records import JournalEntry
-from routelab.study.run_files import Journal, end_record, write_record
+from routelab.study.run_files import Journal, end_record, read_record, write_record
 from routelab.tracking.recorder import Recorder
 
 SPACE = """\
@@ -41,7 +42,7 @@ class Driver:
         files, status = self.folder.run(job.key), "finished"
         files.path.mkdir(parents=True, exist_ok=True)
         if job.settings.train.lr > 1:
-            return end_record(files, job, "failed", reason="diverged")
+            return end_record(files, job, "failed", reason="diverged", would_repeat=True)
         journal = Journal(files)
         for point in range(POINTS + 1):
             cost = 5 + abs(math.log10(job.settings.train.lr) + 2) + 1 / (1 + point)
@@ -153,7 +154,7 @@ def test_the_report_comes_from_the_store_alone_and_names_an_arm_without_a_good_t
     driver = Driver("factors=null", arms, "search.trials=8", space="train.lr: {log: [1e-4, 1e-3]}")
     train = driver.train
     driver.train = lambda job: (
-        end_record(driver.folder.run(job.key), job, "failed", reason="out of memory")
+        end_record(driver.folder.run(job.key), job, "failed", reason="out of memory", would_repeat=True)
         if job.arm == "wild"
         else train(job)
     )
@@ -179,3 +180,44 @@ def test_the_report_comes_from_the_store_alone_and_names_an_arm_without_a_good_t
     finals = [job.key for job in driver.jobs if job.role == "evidence"]
     assert [job.key for job in plan_study(Path("more.yaml")).jobs] == finals
     assert plan_run(file).key == finals[0]
+
+
+def losing_trial_one():
+    driver = Driver("factors=null")
+    train = driver.train
+
+    def unlucky(job):
+        files = driver.folder.run(job.key)
+        if (record := read_record(files)) and record.trial == 1:
+            return end_record(files, job, "failed", reason="its worker was lost")
+        return train(job)
+
+    driver.train = unlucky
+    return driver
+
+
+def test_a_lost_worker_leaves_its_trial_to_the_next_launch(workplace):
+    first = losing_trial_one()
+    trials = first.run()["tuned"]
+    assert (trials.left, trials.count("FAIL"), trials.begun[1].reason) == (1, 0, "its worker was lost")
+    assert not any(job.arm == "tuned" and job.role == "evidence" for job in first.jobs)
+    second = Driver("factors=null")
+    trials = second.run()["tuned"]
+    assert (trials.left, trials.count("FAIL")) == (0, 0)
+    assert [job.role for job in second.jobs if job.arm == "tuned"] == ["tuning", "evidence", "evidence"]
+
+
+def test_a_trial_that_fails_in_three_launches_no_longer_holds_up_its_search(workplace):
+    launches = [losing_trial_one().run()["tuned"] for _ in range(3)]
+    assert [(trials.left, trials.count("FAIL")) for trials in launches] == [(1, 0), (1, 0), (0, 1)]
+
+
+def test_the_best_settings_bring_their_plugins(workplace):
+    Path("idea.py").write_text(
+        "from routelab import plugins\n\n@plugins.loss('mine')\ndef mine(*given):\n    pass\n"
+    )
+    driver = Driver("factors=null", "plugins=[idea.py]", "search.trials=1")
+    searches = driver.run()
+    write_best_settings(driver.folder.path, driver.plan.manifest(driver.folder), searches)
+    best = plan_study(driver.folder.path / "best" / "tuned.yaml")
+    assert [Path(plugin.path).name for plugin in best.plugins] == ["idea.py"]
