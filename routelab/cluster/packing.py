@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from importlib.metadata import version
 
 import ray
 
@@ -23,10 +24,18 @@ Gauge = Callable[[list[RunSettings]], float]
 def place(plan: Plan, folder: StudyFolder, nodes: list[Node], *, joined: bool) -> Allocation:
     """What each run of the plan reserves. The runs that a search will ask for cannot be measured."""
     nodes = grown(plan.study, nodes) if joined else nodes
-    allocation, settings = allocate(plan.study, nodes), plan.study.settings
+    allocation = allocate(plan.study, nodes, elsewhere=joined and _nodes_have_cuda())
+    settings = plan.study.settings
     if settings.resources.gpus != "auto" or settings.search:
         return allocation
     return packed(allocation, [job.settings for job in plan.missing_jobs(folder)], nodes)
+
+
+def _nodes_have_cuda() -> bool:
+    """The driver may have a torch for CPUs alone, and the nodes with GPUs another."""
+    with_gpus = [node["NodeID"] for node in working_nodes() if node["Resources"].get("GPU")]
+    builds = ray.get([on_node(lambda: version("torch"), node_id) for node_id in with_gpus])
+    return not any(build.endswith("+cpu") for build in builds)
 
 
 def memory_share(runs: list[RunSettings]) -> float:

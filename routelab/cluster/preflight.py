@@ -19,7 +19,7 @@ ANSWER_SECONDS = 25
 
 def check_cluster(address: str, plan: Plan, folder: StudyFolder) -> None:
     with joined_ray(address) as nodes:
-        allocate(plan.study, grown(plan.study, nodes))
+        allocate(plan.study, grown(plan.study, nodes), elsewhere=True)
         _check_nodes(plan, folder)
 
 

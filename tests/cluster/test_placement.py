@@ -137,3 +137,11 @@ def test_workers_may_span_nodes_but_not_exceed_them():
         allocate(study, [Node(8, 2), Node(8, 0)])
     with pytest.raises(InputError, match="cannot share a GPU"):
         plan_study(Path("tiny.yaml"), ["resources={workers: 2, gpus: 0.5}"])
+
+
+def test_on_a_joined_cluster_auto_follows_the_torch_of_the_nodes(ray):
+    from routelab.cluster.packing import place
+
+    plan = plan_study(Path("tiny.yaml"), ["run.budget={seconds: 1}"])
+    allocation = place(plan, StudyFolder(Path.cwd()), [MACHINE], joined=True)
+    assert allocation.gpus == (0 if torch.__version__.endswith("+cpu") else 1)

@@ -37,3 +37,9 @@ def test_runs_at_a_time(resources, nodes, expected):
 def test_asking_for_more_than_exists_is_an_error(override, message):
     with pytest.raises(InputError, match=message):
         allocate(study(override), [Node(2, 0)])
+
+
+def test_nodes_elsewhere_get_their_gpus_whatever_torch_is_here():
+    assert allocate(study(), [Node(32, 8)] * 2, elsewhere=True) == Allocation(1, 1, 16)
+    with pytest.raises(InputError, match="add --gpus"):
+        allocate(study("run.engine=cuda"), [Node(4, 0)], elsewhere=True)
