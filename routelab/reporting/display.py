@@ -50,7 +50,9 @@ def p_text(value: float | None) -> str:
 
 
 def verdict_text(row: Row) -> str:
-    return str(row["verdict"] or ("one seed" if row["seeds"] < 2 else "seeds do not vary"))
+    if row["verdict"] or row["seeds"] < 2:
+        return str(row["verdict"] or "one seed")
+    return "identical" if row.get("tied") == 1 else "seeds do not vary"
 
 
 def result_table(results: Results, test: str) -> TextTable:

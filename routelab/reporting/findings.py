@@ -27,6 +27,8 @@ def headline(results: Results, test: str) -> str:
         return "No verdict: every comparison lacks some of its runs."
     if seeds < 2:
         return "No verdict: one seed cannot tell a real difference from chance."
+    if all(row["tied"] == 1 and not row["missing"] for row in rows):
+        return "No difference: every arm has the control's cost on every instance and seed."
     if verdicts[None] == len(rows):
         return "No verdict: the seeds do not vary, so they cannot tell a real difference from chance."
     if verdicts["inconclusive"] == len(rows):
@@ -36,7 +38,7 @@ def headline(results: Results, test: str) -> str:
         "worse": "worse than the control",
         "equivalent": "equivalent to the control",
         "inconclusive": f"too close to call with {seeds} seeds",
-        None: "without a verdict, as the seeds do not vary",
+        None: "without a verdict, as every seed gives the same difference",
         "incomplete": "incomplete",
     }
     parts = []

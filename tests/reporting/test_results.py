@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 from routelab.errors import InputError
+from routelab.reporting.display import verdict_text
 from routelab.reporting.findings import caveats, findings, headline, partial_notice
 from routelab.reporting.results import load_results
 from routelab.study.run_files import read_record
@@ -134,3 +135,12 @@ def test_caveats_name_wrong_test_files_and_mixed_threads(with_store):
     notes = " ".join(caveats(load_results(with_store)))
     assert "left out a.vrp: no depot" in notes
     assert "different numbers of threads (1, 2)" in notes
+
+
+def test_an_arm_that_shares_the_controls_runs_is_called_identical(with_store):
+    manifest = plan(PAIR)
+    manifest.arms[1].run_keys = manifest.arms[0].run_keys
+    write_study(with_store, manifest)
+    results = load_results(with_store)
+    assert verdict_text(results.rows("comparisons")[0]) == "identical"
+    assert headline(results, TEST.name).startswith("No difference")
