@@ -1,4 +1,4 @@
-"""The papers' configurations, as defaults for a run."""
+"""The papers' configurations and our own, as defaults for a run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,12 @@ def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
         return {"model": model, "train": train}
     if preset == "regret":
         return {"model": {"query": "q2+q_last", "regret": True}}
-    return {"model": {"query": "q2+q_last" if problem == "tsp" else "q_last"}}
+    pomo = {"model": {"query": "q2+q_last" if problem == "tsp" else "q_last"}}
+    if preset == "fast":  # found by reports/fast/search.yaml
+        return pomo | {
+            "train": {"batch_size": 16, "lr": 1.6e-4, "normalise_advantages": True, "schedule": "steps"}
+        }
+    return pomo
 
 
 def resolve_run(given: Mapping[str, Any]) -> RunSettings:

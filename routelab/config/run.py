@@ -174,7 +174,7 @@ class ValidationSettings(Decoding):
 class RunSettings(Settings):
     """Build these with `presets.resolve_run`, which fills in every default."""
 
-    preset: Literal["pomo", "am", "regret"] = "pomo"
+    preset: Literal["pomo", "am", "regret", "fast"] = "pomo"
     """Supplies defaults only: each key can be overridden."""
     problem: ProblemSettings = ProblemSettings()
     model: ModelSettings = ModelSettings()
