@@ -14,6 +14,14 @@ DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda"}  # where each fast engine runs
 AUTOMATIC = {"cpu": "cpu"}
 
 
+def check_available(name: str, device: torch.device) -> None:
+    if not torch.cuda.is_available():
+        if DEVICE_TYPES.get(name) == "cuda":
+            raise InputError("engine: cuda needs a GPU, and PyTorch finds none here; choose auto")
+        if device.type == "cuda":
+            raise InputError(f"device: {device} is a GPU, and PyTorch finds none here")
+
+
 def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
     if policy.settings.policy != "attention":
         if name not in ("auto", "plain"):
@@ -25,11 +33,7 @@ def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
 def make_engine(name: str, device: torch.device, precision: str = "float32") -> Engine:
     if name == "auto":
         name = AUTOMATIC.get(device.type, "plain")
-    if not torch.cuda.is_available():
-        if DEVICE_TYPES.get(name) == "cuda":
-            raise InputError("engine: cuda needs a GPU, and PyTorch finds none here; choose auto")
-        if device.type == "cuda":
-            raise InputError(f"device: {device} is a GPU, and PyTorch finds none here")
+    check_available(name, device)
     if name == "plain":
         return PlainEngine(precision)
     if DEVICE_TYPES.get(name) != device.type:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from routelab.config.parts import find_part
 from routelab.config.run import RunSettings
-from routelab.engines.catalogue import engine_for
+from routelab.engines.catalogue import check_available, engine_for
 from routelab.engines.draws import KeyedDraws, instance_keys
 from routelab.engines.memory import is_out_of_memory
 from routelab.engines.rollout import roll_out, unit_distances
@@ -40,6 +40,7 @@ class Trainer:
         self.settings, self.seed, self.device = settings, seed, device
         self.team = team = team or Team()
         train = settings.train
+        check_available(settings.engine, device)
         self.policy = starting_policy(settings, seed).to(device)
         self.engine = engine_for(self.policy, settings.engine, train.precision)
         given = (settings, self.policy, self.engine, seed, team)
