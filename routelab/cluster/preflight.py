@@ -59,6 +59,8 @@ def _check_nodes(plan: Plan, folder: StudyFolder) -> None:
     for answer, host in asked.items():
         try:
             found = ray.get(answer) if answer in answered else f"did not answer in {ANSWER_SECONDS} seconds"
+        except ray.exceptions.TaskUnschedulableError:
+            continue  # the node has just died, and will get no run
         except ray.exceptions.RayError as error:
             found = f"cannot run a task: {error}"
         if found:

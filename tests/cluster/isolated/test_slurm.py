@@ -96,7 +96,8 @@ def test_a_job_requeues_itself_on_the_warning_and_resumes(controller, workplace,
     assert (statuses(out), (run.path / "checkpoint.pt").exists()) == (["interrupted"], True)
     before = read_journal(run)
 
-    say("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm would hold it back for two minutes
+    # Slurm would hold it back for two minutes. In the very second of the requeue, its credential is revoked.
+    say("scontrol", "update", f"JobId={job}", "StartTime=now+5")
     wait_for(lambda state: state == "COMPLETED", job, controller)
     assert "Restarts=1" in say("scontrol", "show", "job", job)
     assert (statuses(out), len(costs(out))) == (["finished"], 4)
