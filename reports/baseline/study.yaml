@@ -1,0 +1,10 @@
+# ablations/baseline.yaml with five seeds, at the budget that 40 minutes of two cores allow.
+extends: ../../ablations/baseline.yaml
+name: baseline_long
+run:
+  budget: {instances: 140_800}
+  train: {schedule: steps}  # a lower rate at the end, so that the last updates add less noise
+  validation: {instances: 256, points: 10}
+seeds: 5
+test:
+  - {data: "standard:cvrp20", limit: 1000, decode: multistart}
