@@ -41,6 +41,7 @@ def launch(
     from routelab.cli.progress import ReferenceProgress, plain_console, watching
     from routelab.cluster.launch import Display, run_study
     from routelab.cluster.resources import allocate, this_machine
+    from routelab.cluster.timed_runs import check_timed_runs
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import plan_study
 
@@ -60,10 +61,13 @@ def launch(
         print_plan(console, plan, folder)
     say(work_line(plan, jobs, folder))
     if dry_run:
+        allocation = None
         if (jobs or plan.trials_left(folder)) and (estimate or not address):
             allocation = allocate(plan.study, [this_machine()])
-            if estimate:
-                print_estimate(console, plan, jobs, folder, allocation)
+        if kept := check_timed_runs(plan, folder, None if address else allocation, retry_failed=retry_failed):
+            say(f"Note: {kept}")
+        if estimate and allocation:
+            print_estimate(console, plan, jobs, folder, allocation)
         return
 
     display = Display(

@@ -7,6 +7,7 @@ from functools import partial
 
 from routelab.cluster.connection import check_address, import_ray, joined_ray, private_ray
 from routelab.cluster.resources import allocate, this_machine
+from routelab.cluster.timed_runs import check_timed_runs
 from routelab.config.plugin_files import use_plugins
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
@@ -49,12 +50,15 @@ def run_study(
     _check_folder(folder)
     if tracking_uri:
         check_uri(tracking_uri)
+    allocation = None
     if address:
         check_address(address)
     elif plan.trials_left(folder) or plan.missing_jobs(folder, retry_failed=retry_failed):
-        allocate(plan.study, [machine])
+        allocation = allocate(plan.study, [machine])
 
     with owning(folder.path), ExitStack() as stack:
+        if notice := check_timed_runs(plan, folder, allocation, retry_failed=retry_failed):
+            display.notice(notice)
         source = _job_source(plan, folder, retry_failed)
         if address and not source.exhausted:
             import_ray(address)
@@ -77,7 +81,9 @@ def run_study(
 
             ray = joined_ray(address) if address else private_ray(machine, plan.study.settings.resources.cpus)
             with display.training(), ray as nodes:
-                allocation = place(plan, folder, nodes, joined=bool(address))
+                allocation = place(plan, folder, nodes, joined=bool(address), retry_failed=retry_failed)
+                if address:  # only now are the GPUs known
+                    check_timed_runs(plan, folder, allocation, retry_failed=retry_failed)
                 run_jobs(source, folder, allocation, recorder.changed, display.notice)
     records = (read_record(folder.run(job.key)) for job in plan.known_jobs(folder))
     return Launched(

@@ -21,14 +21,17 @@ USABLE_MEMORY = 0.8  # the rest is for scoring, which is not measured
 Gauge = Callable[[list[RunSettings]], float]
 
 
-def place(plan: Plan, folder: StudyFolder, nodes: list[Node], *, joined: bool) -> Allocation:
+def place(
+    plan: Plan, folder: StudyFolder, nodes: list[Node], *, joined: bool, retry_failed: bool = False
+) -> Allocation:
     """What each run of the plan reserves. The runs that a search will ask for cannot be measured."""
     nodes = grown(plan.study, nodes) if joined else nodes
     allocation = allocate(plan.study, nodes, elsewhere=joined and _nodes_have_cuda())
     settings = plan.study.settings
     if settings.resources.gpus != "auto" or settings.search:
         return allocation
-    return packed(allocation, [job.settings for job in plan.missing_jobs(folder)], nodes)
+    jobs = plan.missing_jobs(folder, retry_failed=retry_failed)
+    return packed(allocation, [job.settings for job in jobs], nodes)
 
 
 def _nodes_have_cuda() -> bool:

@@ -30,6 +30,10 @@ class Allocation:
     def __str__(self) -> str:
         return f"{self.workers} x (cores: {self.cpus}, GPUs: {self.gpus:g})"
 
+    @property
+    def provenance(self) -> dict[str, str]:
+        return {"workers": str(self.workers), "gpus": f"{self.gpus:g}"}
+
     def device(self, engine: str) -> str:
         return "cuda" if self.gpus and engine != "cpu" else "cpu"
 

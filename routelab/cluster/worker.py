@@ -48,6 +48,7 @@ def run_assignment(config: dict[str, Any]) -> None:
         threads=allocation.cpus,
         observe=observe,
         should_stop=assignment.permit.watcher(),
+        reserved=allocation.provenance,
     )
     if allocation.workers > 1:
         trial = replace(trial, train=partial(train_together, allocation))

@@ -4,7 +4,7 @@ import math
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow.parquet as pq
 import torch
@@ -34,6 +34,7 @@ class Trial:
     observe: Callable[[Progress], None] = lambda progress: None
     should_stop: Callable[[], bool] = lambda: False
     train: Callable[..., Outcome] = train
+    reserved: dict[str, str] = field(default_factory=dict)  # workers and GPUs, for the record
 
     def run(self) -> RunRecord:
         """Leave the record finished or interrupted. An error is recorded, and raised again."""
@@ -69,6 +70,9 @@ class Trial:
             raise InputError(
                 "model.checkpoint or routelab itself changed after the launch began; launch again"
             )
+        # Recorded first: a run that is killed or pruned has used these resources too.
+        provenance = {"threads": str(self.threads)} | self.reserved | software()
+        update_record(self.folder, job, provenance=provenance)
 
         def observe(progress: Progress) -> None:
             journal.append(_journal_entry(progress))
@@ -82,8 +86,8 @@ class Trial:
             observe=observe,
             should_stop=self.should_stop,
         )
-        provenance = {"engine": outcome.engine, "device": outcome.device, "threads": str(self.threads)}
-        update_record(self.folder, job, parameters=outcome.parameters, provenance=provenance | software())
+        provenance = {"engine": outcome.engine, "device": outcome.device} | provenance
+        update_record(self.folder, job, parameters=outcome.parameters, provenance=provenance)
         return outcome.finished
 
     def _score(self) -> bool:
