@@ -59,6 +59,7 @@ def run_study(
     with owning(folder.path), ExitStack() as stack:
         if notice := check_timed_runs(plan, folder, allocation, retry_failed=retry_failed):
             display.notice(notice)
+        _drop_torn_records(folder, display)
         source = _job_source(plan, folder, retry_failed)
         if address and not source.exhausted:
             import_ray(address)
@@ -114,6 +115,15 @@ def _prepare_tests(plan: Plan, folder: StudyFolder, workers: int, display: Displ
 
             for notice in prepare_test(folder, key, test, workers, partial(display.references, test.title)):
                 display.notice(notice)
+
+
+def _drop_torn_records(folder: StudyFolder, display: Display) -> None:
+    """A planned run writes its record anew. That of any other would keep MLflow's mirror failing."""
+    for path in folder.runs.glob("*/"):
+        files = RunFolder(path)
+        if files.record.exists() and read_record(files) is None:
+            files.record.unlink()
+            display.notice(f"{files.record} was damaged; the run keeps its policy, checkpoint and scores")
 
 
 def _mark_interrupted(folder: StudyFolder) -> None:

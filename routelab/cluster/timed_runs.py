@@ -66,7 +66,7 @@ def _compute(files: RunFolder) -> Compute:
     if record is None or not (record.status == "pruned" or any(files.path.glob("*.pt"))):
         return {}
     given = record.provenance
-    compute = {name: given[name] for name in ("threads", "workers", "gpus") if name in given}
+    compute: Compute = {name: given[name] for name in ("threads", "workers", "gpus") if name in given}
     if "device" in given and record.settings["engine"] != "cpu":
         compute["device"] = "cpu" if given["device"] == "cpu" else "cuda"
     return compute

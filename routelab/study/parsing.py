@@ -13,6 +13,10 @@ from routelab.study.records import FORMAT_VERSION, JournalEntry, Manifest
 Record = TypeVar("Record", bound=BaseModel)
 
 
+class TornRecordError(InputError):
+    """Not JSON at all: a power loss can leave a file empty, cut short or filled with zeros."""
+
+
 def parse_record(kind: type[Record], content: bytes | str, origin: str) -> Record:
     try:
         fields = json.loads(content)
@@ -24,7 +28,7 @@ def parse_record(kind: type[Record], content: bytes | str, origin: str) -> Recor
         first = error.errors()[0]
         raise InputError(f"{origin}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin}: not valid JSON: {error}") from None
+        raise TornRecordError(f"{origin}: not valid JSON: {error}") from None
 
 
 def parse_journal(content: bytes) -> list[JournalEntry]:

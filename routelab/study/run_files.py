@@ -12,7 +12,7 @@ from routelab.errors import InputError
 from routelab.files import replacing
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
-from routelab.study.parsing import parse_journal, parse_record
+from routelab.study.parsing import TornRecordError, parse_journal, parse_record
 from routelab.study.records import JournalEntry, RunRecord, StoredReferences
 
 
@@ -26,9 +26,10 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 
 def read_record(folder: RunFolder) -> RunRecord | None:
+    """A torn record counts as none: the run's other files tell how far it came."""
     try:
         return parse_record(RunRecord, folder.record.read_bytes(), str(folder.record))
-    except FileNotFoundError:
+    except (FileNotFoundError, TornRecordError):
         return None
 
 
@@ -43,7 +44,12 @@ def check_run_folder(folder: RunFolder, job: Job) -> None:
     """Refuse a folder that holds anything but this very run."""
     record = read_record(folder)
     if record is None:
-        if StudyFolder(folder.path).manifest.exists() or any(folder.path.glob("*.pt")):
+        has_weights = any(folder.path.glob("*.pt"))
+        if has_weights and folder.record.exists():
+            raise InputError(
+                f"{folder.record}: damaged, so nothing says which run these weights are of; use another --out"
+            )
+        if has_weights or StudyFolder(folder.path).manifest.exists():
             raise InputError(f"{folder.path}: this holds a study or other weights; use another --out")
     elif record.key != job.key:
         old = record.settings | {"seed": record.seed}

@@ -49,6 +49,9 @@ class Trial:
         try:
             use_plugins(job.plugins)
             folder.traceback.unlink(missing_ok=True)
+            if folder.policy.exists() and not record.parameters:  # the policy outlived its record
+                weights = load_policy(folder.policy).parameters()
+                update_record(folder, job, parameters=sum(weight.numel() for weight in weights))
             finished = (folder.policy.exists() or self._train()) and self._score()
         except Exception as error:
             reason = str(error)

@@ -64,8 +64,10 @@ def test_a_study_runs_once_and_then_only_what_is_added(workplace, with_store, ro
 
     tests = "test=[{data: uniform:cvrp6, limit: 4, reference_iterations: 10}, {data: mixed:cvrp9, limit: 3}]"
     grown = ["--set", "seeds=3", "--set", tests, "--set", "test.1.reference=none"]
+    for record in with_store.glob("runs/*/run.json"):  # a power loss; the wild runs also leave the plan
+        record.write_bytes(record.read_bytes()[:99])
     code, output = finish(start("launch", "tiny.yaml", "--out", with_store, *grown))
-    assert code == 0, output
+    assert (code, output.count("run.json was damaged")) == (0, 6), output
     assert "Runs to train: 2. Stored policies to score: 4." in output
     assert policies(with_store).items() > first.items()
     instances = pd.read_parquet(with_store / "report" / "instances.parquet")

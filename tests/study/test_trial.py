@@ -53,6 +53,26 @@ def test_a_resumed_run_equals_an_undisturbed_one_and_repeats_no_step(prepared):
     assert scores(job, cut) == scores(job, whole)
 
 
+@pytest.mark.parametrize(
+    "tear", [lambda whole: b"", lambda whole: whole[:-9], lambda whole: bytes(len(whole))]
+)
+def test_a_torn_record_is_rebuilt_without_training_again(prepared, tear):
+    plan, job, folder, study = prepared("study")
+    before = Trial(job, folder, study).run()
+    folder.record.write_bytes(tear(folder.record.read_bytes()))
+    assert job in plan.missing_jobs(study)
+    after = Trial(job, folder, study, train=lambda *_, **__: pytest.fail("trained again")).run()
+    lost = {"started_ms", "ended_ms", "busy_seconds", "provenance"}
+    assert after.model_dump(exclude=lost) == before.model_dump(exclude=lost)
+    assert job not in plan.missing_jobs(study)
+
+
+def test_a_record_of_a_newer_format_is_not_taken_for_torn(tmp_path):
+    RunFolder(tmp_path).record.write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="newer routelab"):
+        read_record(RunFolder(tmp_path))
+
+
 def test_data_that_changes_under_a_study_fails_the_run_and_keeps_its_policy(prepared):
     box = Path(__file__).parents[1] / "instances" / "box.vrp"
     Path("box.vrp").write_text(box.read_text())
