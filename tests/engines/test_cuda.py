@@ -10,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from routelab.config.base import merge
 from routelab.config.decoding import Decoding
+from routelab.config.parts import Plugin
+from routelab.config.plugin_files import use_plugins
 from routelab.config.presets import resolve_run
 from routelab.engines.catalogue import make_engine
 from routelab.engines.draws import Draws
@@ -22,9 +24,31 @@ from routelab.problems.base import Batch
 from routelab.training.loop import train
 from routelab.training.trainer import Trainer
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
-from routelab.engines.cuda import compiling, engine, launching, tiles
+from routelab.engines.cuda import compiling, engine, launching, tiles  # noqa: E402
+
+RISING_BASELINE = b"""
+from routelab import plugins
+
+@plugins.baseline("rising")
+class Rising(plugins.Baseline):
+    level = 0.0
+
+    def estimate(self, batch, costs):
+        return plugins.Estimate(costs.new_full((), self.level))
+
+    def after_step(self, policy, progress):
+        self.level += 1
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_other_plug_ins():
+    """They are the process's, and decide whether steps are replayed."""
+    use_plugins([])
+    yield
+    use_plugins([])
 
 
 def slow(*values):
@@ -75,6 +99,14 @@ def test_replayed_steps_follow_the_plain_engine(gpu, changes):
     for part in ("policy", "baseline"):
         buffers = (list(getattr(trainer, part).buffers()) for trainer in (fast, plain))
         torch.testing.assert_close(*buffers, atol=1e-3, rtol=1e-3)
+
+
+def test_a_plug_ins_python_state_is_not_frozen(gpu):
+    use_plugins([Plugin("rising.py", RISING_BASELINE)])
+    changes = {"problem": {"size": 2}, "train": {"baseline": "rising", "batch_size": 1}}
+    plain, fast = (Trainer(tiny(engine=name, **changes), 0, gpu) for name in ("plain", "cuda"))
+    for _ in range(4):
+        assert fast.step() == pytest.approx(plain.step(), rel=2e-3, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -174,3 +206,12 @@ def test_asking_for_a_missing_gpu_is_refused(name, device, tmp_path):
 def test_heads_too_wide_for_the_kernels_are_refused(gpu):
     with pytest.raises(InputError, match=r"model\.head_width"):
         Trainer(tiny(engine="cuda", model={"head_width": 129}), 0, gpu).step()
+
+
+def test_a_card_with_too_little_shared_memory_is_explained(gpu, monkeypatch):
+    def refuse(*arguments, **options):
+        raise triton.OutOfResources(131072, 101376, "shared memory")
+
+    monkeypatch.setattr(triton.JITFunction, "run", refuse)
+    with pytest.raises(InputError, match=r"more shared memory.*model\.head_width"):
+        Trainer(tiny(engine="cuda"), 0, gpu).step()

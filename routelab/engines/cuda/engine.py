@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 from triton import cdiv
 
+from routelab.config.parts import parts_of
 from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Job, Moves
 from routelab.engines.cuda.compiling import compiled
@@ -29,6 +30,8 @@ from routelab.problems.base import Batch
 KEPT_ROUTINES = 2  # each holds its memory, and a batch's pieces come in two sizes at most
 PIECE_TRAJECTORIES = 2**17  # enough to fill a card; more would only take memory from runs that share it
 PIECE_NODES = 2**17
+# Plug-ins of these kinds may keep state in Python, which a replay would freeze, or read tensors on the host.
+UNREPLAYABLE = ("encoder", "query_term", "baseline", "loss")
 
 
 @dataclass
@@ -61,6 +64,9 @@ class CudaEngine(Engine):
         super().__init__(precision)
         self._routines: dict[Hashable, _Routine] = {}
         self._routine: _Routine | None = None  # the one being warmed up or captured
+        # Used by this run or not, so that the arms of a study do not differ in speed for this reason.
+        if any(part.plugin for kind in UNREPLAYABLE for part in parts_of(kind).values()):
+            self.replays = False
 
     def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
         first, second = layer.attention_norm, layer.feed_forward_norm
@@ -132,10 +138,11 @@ class CudaEngine(Engine):
     def _run(self, routine: _Routine, work: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Tensor:
         if routine.recording is None:
             self._routine = routine if routine.calls > 1 else None
-            if routine.calls == 1 or not self.replays:
+            if not self.replays:
                 return work(*inputs)
-            if routine.card is None:
-                routine.card = Card(inputs[0].device)
+            routine.card = routine.card or Card(inputs[0].device)
+            # The first call too: autograd history left on the default stream would break the capture.
+            if routine.calls <= 2:
                 with routine.card.aside():
                     return work(*inputs)
             routine.recording, self.recording = Recording(routine.card), True

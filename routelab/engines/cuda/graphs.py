@@ -25,7 +25,10 @@ ONCE = Loop(1, 1)
 
 
 class Card:
-    """Everything here that needs a real GPU."""
+    """Everything here that needs a real GPU.
+
+    Each recording needs its own: freeing a graph frees the cuBLAS workspace of all graphs of its stream.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()

@@ -7,6 +7,7 @@ import torch
 import triton
 
 from routelab.engines.cuda.tiles import WORD_BITS
+from routelab.errors import InputError
 
 MIN_SIDE = 16  # of a matrix product in Triton
 MAX_HEAD_WIDTH = 128  # wider heads overflow shared memory
@@ -54,5 +55,11 @@ def tile_sizes(kernel: Any, rows: int, actions: int, heads: int, head: int) -> d
 def launch(kernel: Any, grid: tuple[int, ...], known: dict[str, Any]) -> None:
     """Gives the kernel those of the known values that it names. Tensors must be contiguous."""
     names = [*kernel.arg_names, *(name for name in known if name.startswith("num_"))]
-    with torch.cuda.device_of(known[names[0]]):
-        kernel[grid](**{name: known[name] for name in names})
+    try:
+        with torch.cuda.device_of(known[names[0]]):
+            kernel[grid](**{name: known[name] for name in names})
+    except triton.OutOfResources as error:
+        raise InputError(
+            f"engine: cuda needs more {error.name} than this GPU has ({error.required} against"
+            f" {error.limit}); lower model.head_width, or choose plain"
+        ) from error

@@ -105,7 +105,7 @@ def choose(
     tl.debug_barrier()  # threads now read logits that others stored
 
     if not GREEDY:
-        wanted = total * tl.load(draws + move * draw_stride + now, real, 0.0)
+        wanted = total * tl.load(draws + move.to(tl.int64) * draw_stride + now, real, 0.0)
     earliest, last = tl.zeros([ROWS], tl.int32) + width, tl.zeros([ROWS], tl.int32)
     passed = tl.zeros([ROWS], tl.float32)
     for first in range(0, actions, TILE):
