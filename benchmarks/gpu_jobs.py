@@ -18,6 +18,7 @@ from routelab.config.decoding import Decoding
 from routelab.config.presets import resolve_run
 from routelab.engines.cuda import launching
 from routelab.engines.cuda.engine import CudaEngine
+from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate, standard_set
@@ -27,6 +28,8 @@ from routelab.training.loop import matmul_precision, train
 from routelab.training.trainer import Trainer
 
 PUBLISHED_CVRP20 = 6.17  # POMO, from all starts and without augmentation
+# The gradient's relative error, and the share of moves that differ. A wrong kernel is far past these.
+TOLERANCES = {"float32": (2e-3, 1e-3), "tf32": (0.05, 0.2), "bfloat16": (0.1, 0.5)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("job")
@@ -104,13 +107,18 @@ def traces():
 
 
 def tests():
-    # Each replayed case compiles its rules, and the parity jobs cover them at full size.
     run_tests("tests/engines/test_cuda.py", "-k", "decoding" if TINY else "not replay and not inductor")
 
 
-def parity(workload):
+def replays():
+    """Captures every baseline, and pieces of two sizes. The parity jobs cover the compiled rules."""
+    CudaEngine.compiles_rules = False
+    run_tests("tests/engines/test_cuda.py", "-k", "replayed and regret" if TINY else "replay")
+
+
+def parity(workload, precision="float32"):
     """Plain follows the cuda engine's tours, since rounding would turn a few of its own elsewhere."""
-    fast, plain = trainer_of(workload), trainer_of(workload, "plain")
+    fast, plain = (trainer_of(workload, engine, precision) for engine in ("cuda", "plain"))
     play, played, agreed = fast.engine.play, {}, []
 
     def remembered(*arguments):
@@ -143,7 +151,7 @@ def parity(workload):
         other = float((~torch.cat(agreed)).double().mean())
         losses = f"loss {ours['train/loss']:.5f} against {theirs['train/loss']:.5f}"
         print(f"{stage}: gradient off by {error:.1e}, {other:.1e} of moves differ, {losses}")
-        passed &= error < 2e-3 and other < 1e-3
+        passed &= error < TOLERANCES[precision][0] and other < TOLERANCES[precision][1]
     sys.exit(not passed)
 
 
@@ -269,7 +277,7 @@ def tune(workload="cvrp100"):
             trainer.step()
             times = kernel_times(trainer)
             print(tiling or "defaults", *(f"{times.get(name, [0])[0]:.2f}" for name in defaults))
-        except triton.OutOfResources as error:
+        except InputError as error:
             print(tiling, error)
 
 
@@ -278,6 +286,7 @@ if __name__ == "__main__":
         machine,
         traces,
         tests,
+        replays,
         parity,
         large_parity,
         timing,

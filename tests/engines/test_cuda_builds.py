@@ -1,5 +1,6 @@
 """Every kernel compiles for real cards, with the arguments that a rollout gives it. No GPU is needed."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,25 @@ def built_kernels(patch, capability, nodes, trajectories, precision, greedy=Fals
     return built
 
 
+def unset_addends(sass):
+    """Uniform registers that a carry is added to before anything has been written to them.
+
+    Triton 3.6's ptxas builds the address of a Hopper product's operand from one for some tile shapes.
+    """
+    written, unset = set(), []
+    for operation, target, source in re.findall(r"([A-Z][\w.]+) UR(\d+), (?:UR(\d+))?", sass):
+        if operation == "UIADD3.X" and source and int(source) not in written:
+            unset.append(int(source))
+        written |= {int(target), int(target) + operation.endswith((".64", "WIDE", "WIDE.U32"))}
+    return unset
+
+
+def test_the_miscompiled_address_is_recognised():
+    low = "ULDC.64 UR8, c[0x0][0x208];\nUIADD3 UR4, UP0, UR8, 0x40, URZ;\n"
+    assert unset_addends(low + "UIADD3.X UR5, UR45, -0x7fffffe0, URZ, UP0, !UPT;") == [45]
+    assert unset_addends(low + "UIADD3.X UR5, UR9, -0x7fffffe0, URZ, UP0, !UPT;") == []
+
+
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(
     "case",
@@ -53,6 +73,7 @@ def built_kernels(patch, capability, nodes, trajectories, precision, greedy=Fals
             pytest.param(case, marks=pytest.mark.slow)
             for case in (
                 {"nodes": 21, "trajectories": 1, "precision": "tf32"},
+                {"nodes": 51, "trajectories": 50, "precision": "float32"},
                 {"nodes": 51, "trajectories": 20, "precision": "float32", "heads": 3, "head_width": 5},
                 {"nodes": 1001, "trajectories": 1000, "precision": "bfloat16", "greedy": True},
                 {"nodes": 2001, "trajectories": 100, "precision": "float32", "heads": 2, "head_width": 128},
@@ -69,3 +90,5 @@ def test_kernels_compile_within_shared_memory(monkeypatch, capability, case):
     limit = SHARED_KIB[capability] if case.get("head_width", 16) > 64 else DESKTOP_SHARED_KIB
     for name, kernel in built.items():
         assert kernel.asm["cubin"] and kernel.metadata.shared <= 1024 * limit, name
+        if "wgmma" in kernel.asm["ptx"]:
+            assert "HGMMA" in kernel.asm["sass"] and not unset_addends(kernel.asm["sass"]), name
