@@ -7,11 +7,8 @@ from typing import Annotated
 
 import typer
 
+from routelab.cli.options import Overrides, TrackingUri
 from routelab.errors import InputError, RunError
-
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides one key. May be repeated.")
-]
 
 
 def launch(
@@ -28,20 +25,15 @@ def launch(
     address: Annotated[
         str | None, typer.Option(help="Joins a running Ray cluster: its head's HOST:PORT, or auto.")
     ] = None,
-    tracking_uri: Annotated[
-        str | None,
-        typer.Option(
-            envvar="ROUTELAB_TRACKING_URI",
-            help="The MLflow store. By default the last one, or SQLite in DIR.",
-        ),
-    ] = None,
+    tracking_uri: TrackingUri = None,
 ) -> None:
     """Run what is missing of a study, then report."""
     from routelab.cli.dry_run import print_estimate, print_plan, work_line
-    from routelab.cli.progress import ReferenceProgress, plain_console, watching
+    from routelab.cli.progress import ReferenceProgress, watching
     from routelab.cluster.launch import Display, run_study
     from routelab.cluster.resources import allocate, this_machine
     from routelab.cluster.timed_runs import check_timed_runs
+    from routelab.reporting.console import plain_console
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import plan_study
 

@@ -19,16 +19,7 @@ from routelab.study.status import ArmStatus, Monitor, RunStatus, StudyStatus
 
 REFRESH_SECONDS = 1.0
 LOG_SECONDS = 30.0
-PIPED_WIDTH = 1_000  # a log has no right edge
 _STATES = ("finished", "running", "unscored", "interrupted", "failed", "waiting")
-
-
-def plain_console() -> Console:
-    """A console on which users' text is never read as markup."""
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = PIPED_WIDTH
-    return console
 
 
 def plain_table(*columns: Column) -> Table:

@@ -5,18 +5,13 @@ from typing import Annotated
 
 import typer
 
+from routelab.cli.options import TrackingUri
 from routelab.errors import InputError
 
 
 def report(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The study's folder.")] = None,
-    tracking_uri: Annotated[
-        str | None,
-        typer.Option(
-            envvar="ROUTELAB_TRACKING_URI",
-            help="The MLflow store. By default the one that DIR was tracked on.",
-        ),
-    ] = None,
+    tracking_uri: TrackingUri = None,
     study: Annotated[str | None, typer.Option(help="The study's name, when there is no DIR.")] = None,
     out: Annotated[
         Path | None, typer.Option(help="Writes OUT/report/. By default DIR, or results/STUDY.")

@@ -8,7 +8,8 @@ import typer
 
 def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")]) -> None:
     """Show a study's progress, also while it runs."""
-    from routelab.cli.progress import plain_console, run_line, status_table
+    from routelab.cli.progress import run_line, status_table
+    from routelab.reporting.console import plain_console
     from routelab.study.folder import StudyFolder
     from routelab.study.ownership import is_owned
     from routelab.study.parsing import folder_manifest

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from routelab.cli.launch import Overrides
+from routelab.cli.options import Overrides, TrackingUri
 from routelab.errors import InputError
+from routelab.tracking import URI_VARIABLE
 
 if TYPE_CHECKING:
     from routelab.cluster.schedulers import Machines
@@ -40,9 +41,7 @@ def submit(
     overrides: Overrides = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Prints what would be sent.")] = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="As for launch.")] = False,
-    tracking_uri: Annotated[
-        str | None, typer.Option(envvar="ROUTELAB_TRACKING_URI", help="As for launch.")
-    ] = None,
+    tracking_uri: TrackingUri = None,
     address: Annotated[str | None, typer.Option(help="ray: the dashboard, http://HOST:8265.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="ray: returns without following the log.")] = False,
     logs: Annotated[bool, typer.Option("--logs", help="ray: follows the study's job.")] = False,
@@ -66,7 +65,7 @@ def submit(
     import routelab
     from routelab.cluster import kuberay, slurm
     from routelab.cluster.schedulers import checked, hand_over
-    from routelab.cluster.shipment import URI_VARIABLE, Order, pack, plan_keys
+    from routelab.cluster.shipment import Order, pack, plan_keys
     from routelab.study.plan import plan_study
     from routelab.tracking.location import check_uri, public_uri
 
@@ -185,7 +184,7 @@ def _attend(order: "Order", address: str, *, logs: bool, stop: bool) -> None:
 
 def run_shipment(archive: Path) -> None:
     """Launch a submitted study on the Ray cluster that runs this job."""
-    from routelab.cluster.shipment import URI_FILE, URI_VARIABLE, plan_keys, unpack
+    from routelab.cluster.shipment import URI_FILE, plan_keys, unpack
     from routelab.study.plan import plan_study
 
     order = unpack(archive)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from routelab.cli.launch import Overrides
+from routelab.cli.options import Overrides
 from routelab.errors import InputError
 
 if TYPE_CHECKING:

@@ -24,10 +24,13 @@ CONNECT_SECONDS = 10
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 OBJECT_STORE_BYTES = 100 * 2**20  # runs exchange files, not objects
 _LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under 108
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
-_ALWAYS = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+# Despite its name this also holds on Linux. Unless it is 0, Ray listens on every interface.
+_OPEN_TO_NETWORK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+LOOPBACK = {_OPEN_TO_NETWORK: "0", "GLOO_SOCKET_IFNAME": "lo"}
+# A head sends one report even with the statistics off, so it is given nowhere to send it.
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0"}
+_ALWAYS = NO_REPORTS | {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner at any verbosity
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would report SIGTERM as a crash
@@ -43,15 +46,14 @@ def import_ray(address: str | None) -> None:
     """Call this before anything else imports Ray, which reads some options only then."""
     os.environ.update(_ALWAYS)
     if address is None:
-        # Despite its name this also holds on Linux. Without it Ray listens on every interface.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ[_OPEN_TO_NETWORK] = LOOPBACK[_OPEN_TO_NETWORK]
     import ray.tune
     from ray._private import ray_constants
 
     if address is None and ray_constants.ENABLE_RAY_CLUSTER:
         raise InputError(
             "Ray was imported before routelab could confine it to loopback;"
-            " set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before importing it"
+            f" set {_OPEN_TO_NETWORK}=0 before importing it"
         )
     logging.getLogger(ray.tune.__name__).setLevel(logging.CRITICAL)
 
@@ -93,7 +95,7 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
     with _environment(token), daemon_home() as home:
         try:
-            with _environment(home | pools | {"GLOO_SOCKET_IFNAME": "lo"}):
+            with _environment(home | pools | LOOPBACK):
                 _init(
                     address="local",
                     num_cpus=machine.cpus,
@@ -122,19 +124,24 @@ def restore_home() -> None:
     os.environ["HOME"] = os.environ.get(USER_HOME) or os.environ.get("HOME", "/")
 
 
-def _init(**options: Any) -> None:
+@contextmanager
+def blocking_stop_signals() -> Iterator[None]:
     """Daemons inherit blocked signals, so one sent to the whole process group reaches only the driver.
 
     The runs then have time to write their checkpoints.
     """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _init(**options: Any) -> None:
     import ray
 
-    with _keeping_handlers():
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
-            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with _keeping_handlers(), blocking_stop_signals():
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
-from routelab.cluster.connection import BOOTSTRAP_FILE
-from routelab.cluster.nodes import NO_REPORTS
+from routelab.cluster.connection import BOOTSTRAP_FILE, NO_REPORTS
 from routelab.cluster.ray_jobs import JOB_ENVIRONMENT
 from routelab.cluster.schedulers import Machines, job_name
-from routelab.cluster.shipment import ARCHIVE, URI_VARIABLE, Order
+from routelab.cluster.shipment import ARCHIVE, Order
 from routelab.errors import InputError
+from routelab.tracking import URI_VARIABLE
 from routelab.tracking.location import public_uri
 
 MOST_BYTES = 900_000  # a ConfigMap holds 1 MiB

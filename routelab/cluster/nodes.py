@@ -1,7 +1,6 @@
 """`ray start` on free ports, kept from contacting anything outside its cluster."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -11,13 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 
-from routelab.cluster.connection import OBJECT_STORE_BYTES, STOP_SIGNALS, daemon_home
+from routelab.cluster.connection import NO_REPORTS, OBJECT_STORE_BYTES, blocking_stop_signals, daemon_home
 from routelab.errors import RunError
 
 START_SECONDS = 300
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
-# A head sends one report even with the statistics off, so it is given nowhere to send it.
-NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0"}
 
 
 @contextmanager
@@ -40,17 +36,13 @@ def running_node(
         command.append("--include-dashboard=false")
     with daemon_home() as home:
         environment = os.environ | home | NO_REPORTS | {"RAY_AUTH_MODE": "token"}
-        # The daemons inherit the mask, so a signal to the whole job leaves time for checkpoints.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
+        with blocking_stop_signals():
             node = psutil.Popen(
                 [*command, f"--temp-dir={home['HOME']}", *options],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
             )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         try:
             yield head
         finally:

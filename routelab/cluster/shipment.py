@@ -13,11 +13,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel
 
 import routelab
-from routelab.config.yaml_files import Document, Key, overridden, read_document
+from routelab.config.yaml_files import Key, overridden, read_document
 from routelab.errors import InputError
 from routelab.files import replacing
 from routelab.instances.datasets import SUFFIXES
@@ -28,7 +27,6 @@ from routelab.study.records import FORMAT_VERSION
 
 ARCHIVE = "study.zip"
 URI_FILE = "tracking-uri"  # beside the archive, never in it: the archive's content is kept with the results
-URI_VARIABLE = "ROUTELAB_TRACKING_URI"
 _ORDER = "order.json"
 _PATH_KEYS = {"data", "reference", "checkpoint", "plugins", "space"}
 
@@ -104,25 +102,25 @@ def unpack(path: Path) -> Order:
 
 
 def _yaml_inputs(path: Path, overrides: list[str]) -> Iterator[Path]:
-    document = reduce(overridden, overrides, read_document(path))
-    yield from _extended(path)
+    written = read_document(path)
+    yield from _with_parents(path, written.extends)
+    document = reduce(overridden, overrides, written)
     for key, text in _texts(document.values, ()):
         roles = _PATH_KEYS & {word for part in key for word in str(part).split(".")}
-        if roles and (named := _relative_path(document, key, text)):
+        if roles and (named := _relative_path(document.origin(key).folder, text)):
             is_space = roles == {"space"} and len(key) <= 3  # search.space, or an entry of it
             yield from _yaml_inputs(named, []) if is_space else _with_companions(named, roles)
 
 
-def _extended(path: Path) -> Iterator[Path]:
+def _with_parents(path: Path, parents: tuple[str, ...]) -> Iterator[Path]:
     yield path
-    parent = yaml.load(path.read_text(encoding="utf-8-sig"), yaml.BaseLoader).get("extends")
-    if parent and not parent.startswith(("/", "~")) and (path.parent / parent).is_file():
-        yield from _extended(Path(os.path.normpath(path.parent / parent)))
+    if parents and (parent := _relative_path(path.parent, parents[0])):
+        yield from _with_parents(parent, parents[1:])
 
 
-def _relative_path(document: Document, key: Key, text: str) -> Path | None:
+def _relative_path(folder: Path, text: str) -> Path | None:
     """Links are not followed: a copy takes the link's place."""
-    path = os.path.normpath(document.origin(key).folder / text)
+    path = os.path.normpath(folder / text)
     return Path(path) if not text.startswith(("/", "~")) and os.path.exists(path) else None  # noqa: PTH110
 
 

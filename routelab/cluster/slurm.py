@@ -9,10 +9,12 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from routelab.cluster.nodes import LOOPBACK, running_node, wait_for_nodes
+from routelab.cluster.connection import LOOPBACK
+from routelab.cluster.nodes import running_node, wait_for_nodes
 from routelab.cluster.schedulers import Machines, checked, job_name
-from routelab.cluster.shipment import URI_VARIABLE, Order
+from routelab.cluster.shipment import Order
 from routelab.errors import InputError
+from routelab.tracking import URI_VARIABLE
 from routelab.tracking.location import public_uri
 
 WARNING_SECONDS = 180  # Slurm may send the warning up to a minute earlier still

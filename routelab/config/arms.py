@@ -43,6 +43,12 @@ def effective_settings(settings: RunSettings) -> dict[str, Any]:
     return flatten(settings.model_dump(exclude={"preset"}))
 
 
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Of flat settings: key -> (old value, new value). A preset only supplies other settings' values."""
+    pairs = {key: (old.get(key), new.get(key)) for key in sorted({*old, *new} - {"preset"})}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
 def resolve(given: Document) -> RunSettings:
     with explaining(given, run_schema()):
         return resolve_run(given.values)
@@ -98,8 +104,8 @@ def expand_arms(study: StudySettings, document: Document, read_architecture: Arc
             cause = (
                 f"the arms '{twin.name}' and '{arm.name}' resolve to the same settings; drop or change one"
             )
-            for key, value in effective_settings(twin.settings).items():
-                cause += f". {key} has no effect {unused[key]}" if value != settings[key] else ""
+            for key in changed_settings(effective_settings(twin.settings), settings):
+                cause += f". {key} has no effect {unused[key]}"
             raise document.error((block, name), cause)
     return list(arms.values())
 

@@ -40,6 +40,7 @@ class Origin:
 class Document:
     values: dict[str, Any]
     origins: dict[Key, Origin]  # the empty key stands for the whole document
+    extends: tuple[str, ...] = ()  # of a file just read: its parent as written, then that one's, and so on
 
     def origin(self, key: Key) -> Origin:
         """Where the key was written, or else the nearest block around it."""
@@ -120,7 +121,7 @@ def _extended(document: Document, chain: tuple[Path, ...]) -> Document:
         raise document.error(("extends",), f"there is no file {parent}")
     inherited = read_document(parent, chain)
     inherited.values.pop("name", None)  # or a variant would take over its parent's folder
-    return inherited.under(document)
+    return replace(inherited.under(document), extends=(parent_name, *inherited.extends))
 
 
 def overridden(document: Document, assignment: str) -> Document:

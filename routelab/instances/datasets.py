@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -111,18 +112,18 @@ def data_fingerprint(spec: str) -> str:
     for name, path in _data_files(_root(spec)).items():
         digest.update(name.encode(errors="replace"))
         for file in [path, *companions(path)]:
-            digest.update(_file_hash(file))
+            with suppress(InputError, OSError):  # loading will refuse these files unread
+                if file.stat().st_size <= MAX_ARRAY_BYTES:
+                    digest.update(file_hash(file))
     return digest.hexdigest()
 
 
-def _file_hash(path: Path) -> bytes:
-    """Empty for a file that loading will refuse unread."""
+def file_hash(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            readable = path.stat().st_size <= MAX_ARRAY_BYTES
-            return hashlib.file_digest(file, "sha256").digest() if readable else b""
-    except OSError:
-        return b""
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def _parse_name(spec: str) -> tuple[str, ProblemSettings]:

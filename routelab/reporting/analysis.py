@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from routelab.config.arms import changed_settings
 from routelab.reporting.evidence import PlannedRun, missing_seeds
 from routelab.reporting.schemas import arm_labels
 from routelab.reporting.training import spent
@@ -14,15 +15,6 @@ from routelab.stats.intervals import estimate
 from routelab.study.records import ArmRecord, Manifest, ScoringRecord
 
 Row = dict[str, Any]
-
-
-def changed_settings(arm: ArmRecord, control: ArmRecord) -> dict[str, tuple[Any, Any]]:
-    """Setting -> (the control's value, the arm's). A preset only supplies other settings' values."""
-    values = {
-        name: (control.settings.get(name), arm.settings.get(name))
-        for name in sorted({*arm.settings, *control.settings} - {"preset"})
-    }
-    return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
 
 
 class Analysis:
@@ -83,7 +75,7 @@ class Analysis:
                 **_judgement(comparison),
                 "margin": self.margin,
                 **self._shares(arm, control),
-                "changes": json.dumps(changed_settings(arm, control), ensure_ascii=False),
+                "changes": json.dumps(changed_settings(control.settings, arm.settings), ensure_ascii=False),
                 "missing": missing_seeds(
                     self.runs[arm.name] + self.runs[control.name], self.test, name_arms=True
                 ),

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from routelab.reporting.analysis import changed_settings
+from routelab.config.arms import changed_settings
 from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, seconds
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
@@ -90,7 +90,7 @@ def caveats(results: Results) -> list[str]:
     )
     tuned = search_space(manifest)  # these are meant to differ
     changes = {
-        arm.name: [name for name in changed_settings(arm, control) if name not in tuned]
+        arm.name: [name for name in changed_settings(control.settings, arm.settings) if name not in tuned]
         for arm in manifest.arms
     }
     notes += _limited(

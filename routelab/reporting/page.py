@@ -9,9 +9,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 from routelab import __version__
-from routelab.config.arms import shown
+from routelab.config.arms import changed_settings, shown
 from routelab.reporting import figures, search_figures
-from routelab.reporting.analysis import changed_settings
 from routelab.reporting.display import (
     Row,
     TextTable,
@@ -182,7 +181,7 @@ def _provenance_section(study: TrackedStudy, runs: dict[str, list[PlannedRun]], 
             origins[name][value] += 1
 
     def changes(arm: str) -> str:
-        changed = changed_settings(runs[arm][0].arm, control).items()
+        changed = changed_settings(control.settings, runs[arm][0].arm.settings).items()
         return "; ".join(f"{name}: {shown(old)} → {shown(new)}" for name, (old, new) in changed)
 
     def described(test: ScoringRecord) -> list[str]:

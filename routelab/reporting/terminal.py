@@ -1,20 +1,16 @@
 """The report as a launch prints it."""
 
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
 
+from routelab.reporting.console import plain_console
 from routelab.reporting.display import TextTable
 from routelab.reporting.formats import one_line
 from routelab.reporting.report import Report
 
-PIPED_WIDTH = 1_000  # a log has no right edge
-
 
 def print_report(report: Report) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = PIPED_WIDTH
+    console = plain_console()
 
     def say(text: str, style: str = "") -> None:
         console.print(one_line(text), style=style, soft_wrap=True)

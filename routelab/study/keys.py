@@ -12,8 +12,7 @@ from routelab.config.scoring import ScoringSettings
 from routelab.config.search import MAX_TRIALS
 from routelab.config.study import MAX_SEED
 from routelab.config.tuning import Search
-from routelab.errors import InputError
-from routelab.instances.datasets import data_fingerprint
+from routelab.instances.datasets import data_fingerprint, file_hash
 
 
 def run_key(settings: RunSettings, seed: int) -> str:
@@ -24,7 +23,7 @@ def run_keys(settings: RunSettings, seeds: list[int]) -> dict[int, str]:
     """Names and paths stay out of a key: an input file enters by its content."""
     decisive = effective_settings(settings)
     if settings.model.checkpoint:
-        decisive["model.checkpoint"] = _file_digest(Path(settings.model.checkpoint))
+        decisive["model.checkpoint"] = file_hash(Path(settings.model.checkpoint)).hex()
     for part in chosen_parts(settings):
         if part.plugin:
             decisive[f"plugin {part.name}"] = hashlib.sha256(part.plugin.source).hexdigest()
@@ -46,18 +45,10 @@ def trial_seed(search_key: str, number: int) -> int:
 def scoring_key(scoring: ScoringSettings) -> str:
     decisive = scoring.model_dump(exclude={"name"}) | {"data": data_fingerprint(scoring.data)}
     if scoring.reference not in ("auto", "none"):
-        decisive["reference"] = _file_digest(Path(scoring.reference))
+        decisive["reference"] = file_hash(Path(scoring.reference)).hex()
     return _digest(decisive)
 
 
 def _digest(values: dict[str, object]) -> str:
     text = json.dumps(values | {"numerics": NUMERICS_VERSION}, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None

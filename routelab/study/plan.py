@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from routelab.config.arms import Arm, effective_settings, shown
+from routelab.config.arms import Arm, changed_settings, effective_settings, shown
 from routelab.config.base import flatten
 from routelab.config.loading import Study, load_run, load_study
 from routelab.config.parts import Plugin, chosen_parts
@@ -112,11 +112,8 @@ class Plan:
     def differences(self, arm: Arm) -> dict[str, str]:
         """The resolved settings in which an arm differs from the control."""
         control = effective_settings(self.study.control.settings)
-        return {
-            key: shown(value)
-            for key, value in effective_settings(arm.settings).items()
-            if value != control.get(key)
-        }
+        changed = changed_settings(control, effective_settings(arm.settings))
+        return {key: shown(value) for key, (_, value) in changed.items()}
 
     def missing_jobs(self, folder: StudyFolder, *, retry_failed: bool = False) -> list[Job]:
         # A search that keeps an arm's own settings leads to the runs of its untuned twin.

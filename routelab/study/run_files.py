@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from routelab.config.arms import changed_settings
 from routelab.config.base import flatten
 from routelab.errors import InputError
 from routelab.files import replacing
@@ -54,7 +55,9 @@ def check_run_folder(folder: RunFolder, job: Job) -> None:
     elif record.key != job.key:
         old = record.settings | {"seed": record.seed}
         new = flatten(job.settings.model_dump()) | {"seed": job.seed}
-        changes = [f"{key} {old.get(key)}, not {new[key]}" for key in new if old.get(key) != new[key]]
+        changes = [
+            f"{key} {stored}, not {wanted}" for key, (stored, wanted) in changed_settings(old, new).items()
+        ]
         cause = "; ".join(changes) or "its starting checkpoint or routelab's numerics differed"
         raise InputError(f"{folder.path}: this holds a different run ({cause}); use another --out")
 

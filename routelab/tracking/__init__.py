@@ -2,6 +2,8 @@
 
 import os
 
+URI_VARIABLE = "ROUTELAB_TRACKING_URI"  # stands in for --tracking-uri
+
 # MLflow reads these on import, and otherwise contacts its makers' servers.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""

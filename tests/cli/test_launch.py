@@ -54,6 +54,7 @@ def test_a_study_runs_once_and_then_only_what_is_added(workplace, with_store, ro
         "regret": {"finished"},
         "wild": {"failed"},
     }
+    assert runs["provenance"].str.contains('"threads": "1", "workers": "1", "gpus": ').all()
     first = policies(with_store)
 
     code, output = routelab(*command)

@@ -15,7 +15,7 @@ def test_train_stores_one_run_and_refuses_to_mix_in_another(routelab):
     weights = OUT.policy.read_bytes()
     assert "validation" not in routelab(*TRAIN, "--seed", "4")[1]
     code, output = routelab(*TRAIN, "--set", "train.lr=0.5")
-    assert (code, "train.lr 0.001, not 0.5; seed 4, not 0" in output) == (2, True)
+    assert (code, "seed 4, not 0; train.lr 0.001, not 0.5" in output) == (2, True)
     assert routelab("launch", "tiny.yaml", "--out", "out")[0] == 2
     OUT.record.write_text("")
     code, output = routelab(*TRAIN)

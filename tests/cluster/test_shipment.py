@@ -39,7 +39,8 @@ def test_the_job_plans_the_same_runs_and_arms_without_the_originals(routelab, wo
     (home / "disk/set/private.env").write_text("not data")
     (home / "shared base/linked").symlink_to(home / "disk/set")
     tests = "test: [{data: linked}, {data: 'uniform:cvrp6'}]\n"
-    (home / "shared base/base.yaml").write_text(TINY_RUN + tests, encoding="utf-8-sig")
+    (home / "shared base/base.yaml").write_text(f"extends: ../run.yaml\n{tests}", encoding="utf-8-sig")
+    (home / "run.yaml").write_text(TINY_RUN)
     (home / "studies/study.yaml").write_text(STUDY)
     weights = str(home / "studies/weights")
     assert routelab("train", "run.yaml", "--set", "budget.instances=0", "--out", weights)[0] == 0
