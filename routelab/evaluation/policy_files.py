@@ -15,6 +15,7 @@ from routelab.config.run import ADJUSTABLE, ModelSettings, RunSettings
 from routelab.errors import InputError
 from routelab.evaluation.foreign import Weights, from_am, from_pomo
 from routelab.files import replacing
+from routelab.instances.unpickling import verify_checksums
 from routelab.policy.policy import Policy
 
 FORMAT_VERSION = 1
@@ -27,6 +28,7 @@ def write_tensors(contents: dict[str, Any], path: Path) -> None:
 
 def read_tensors(path: Path) -> dict[str, Any]:
     try:
+        verify_checksums(path)
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(

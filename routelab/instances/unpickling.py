@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,7 +55,11 @@ def _opening(kind: str) -> Iterator[None]:
 
 def load_pickle(path: Path) -> object:
     with path.open("rb") as file, _opening("pickle"):
-        return _PlainUnpickler(file).load()
+        content = _PlainUnpickler(file).load()
+        more = file.read(16).strip()
+    if more:
+        raise ValueError("more follows its first pickle, as after appending; save everything as one list")
+    return content
 
 
 def load_npz(path: Path) -> dict[str, object]:
@@ -65,10 +70,20 @@ def load_npz(path: Path) -> dict[str, object]:
         return dict(archive)
 
 
+def verify_checksums(path: Path) -> None:
+    """torch writes checksums and never reads them. Its old format has none, and they can be switched off."""
+    with path.open("rb") as file:
+        if file.read(2) == b"PK":
+            with zipfile.ZipFile(file) as archive:
+                if any(entry.CRC for entry in archive.infolist()) and (damaged := archive.testzip()):
+                    raise ValueError(f"{damaged} is damaged")
+
+
 def load_tensors(path: Path) -> object:
     import torch  # only this format pays for the import
 
     with _opening("PyTorch file"):
+        verify_checksums(path)
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
@@ -85,5 +100,5 @@ def numbers(value: Any, what: str) -> NDArray[np.float64]:
         raise ValueError(f"{what} is nested too deep, or past the limit of {MAX_NODES_IN_SET:,} nodes")
     try:
         return np.asarray(value.detach().double().numpy() if hasattr(value, "detach") else value, np.float64)
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, TypeError, OverflowError, RuntimeError):
         raise ValueError(f"{what} is not a regular array of numbers") from None

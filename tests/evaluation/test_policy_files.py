@@ -115,3 +115,13 @@ def test_an_am_policy_for_another_problem_is_refused(public_data, tmp_path):
     (tmp_path / "args.json").write_text('\ufeff{"problem": "op"}\r\n')
     with pytest.raises(InputError, match=r"args\.json.*'op'"):
         load_policy(tmp_path / "epoch-99.pt")
+
+
+def test_a_changed_byte_in_a_weight_is_found(tmp_path):
+    path, policy = tmp_path / "a.pt", Policy("cvrp", ModelSettings(width=8, layers=1))
+    save_policy(policy, path)
+    content = bytearray(path.read_bytes())
+    content[content.index(next(policy.parameters()).detach().numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        load_policy(path)

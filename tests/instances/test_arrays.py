@@ -6,9 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.serialization import config
 
 from routelab.config.run import ProblemSettings
 from routelab.errors import InputError
+from routelab.instances.arrays import read_arrays
 from routelab.instances.datasets import load_dataset
 from routelab.instances.generators import generate
 
@@ -152,3 +154,29 @@ def test_opening_data_runs_no_code(tmp_path, suffix):
     with pytest.raises(InputError, match="plain data"):
         load_dataset(save(tmp_path, suffix, content))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_second_pickle_in_the_file_is_not_dropped(tmp_path):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps([[[0, 0], [1, 1]]]) * 2)
+    with pytest.raises(InputError, match="more follows its first pickle"):
+        read_arrays(tmp_path / "a.pkl")
+
+
+def test_a_changed_byte_in_a_tensor_is_found(tmp_path):
+    path, points = tmp_path / "a.pt", torch.full((1, 4, 2), 0.25)
+    torch.save(points, path)
+    path.write_bytes(path.read_bytes().replace(points.numpy().tobytes(), (points * 2).numpy().tobytes()))
+    with pytest.raises(InputError, match="is damaged"):
+        read_arrays(path)
+
+
+def test_a_file_saved_without_checksums_is_read(tmp_path):
+    with config.patch({"save.compute_crc32": False}):
+        torch.save(torch.full((1, 4, 2), 0.25), tmp_path / "a.pt")
+    assert read_arrays(tmp_path / "a.pt")[0].coordinates.sum() == 2
+
+
+def test_a_list_of_tensors_with_gradients_is_refused(tmp_path):
+    torch.save([torch.zeros(4, 2, requires_grad=True)], tmp_path / "a.pt")
+    with pytest.raises(InputError, match="not a regular array"):
+        read_arrays(tmp_path / "a.pt")
