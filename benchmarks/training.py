@@ -15,8 +15,8 @@ import psutil
 import torch
 import workloads
 
-from routelab.config.base import merge
 from routelab.config.presets import resolve_run
+from routelab.config.yaml_files import overridden, read_document
 
 
 def row(problem, size, **settings):
@@ -43,8 +43,9 @@ OTHERS = {
 
 
 def measure(side, given, evaluate, threads, seconds):
-    """Median seconds of a unit after one of warm-up, and the peak memory past set-up in MB."""
-    work = side(resolve_run(given), evaluate)
+    """Instances a second in the median unit after a warm-up, and the peak memory past set-up in MB."""
+    settings = resolve_run(given)
+    work = side(settings, evaluate)
     torch.set_num_threads(threads)  # only now: importing rl4co resets it
     before = psutil.Process().memory_info().rss
     work()
@@ -54,7 +55,7 @@ def measure(side, given, evaluate, threads, seconds):
         work()
         times.append(time.perf_counter() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return statistics.median(times), (peak - before) / 1e6
+    return settings.train.batch_size / statistics.median(times), (peak - before) / 1e6
 
 
 def in_new_process(*arguments):
@@ -67,25 +68,27 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(HEADLINE), help=f"all, or any of {', '.join(rows)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--precision", default="float32", help="routelab's; rl4co stays in float32")
+    also = "time routelab again with this setting, such as train.precision=bfloat16; rl4co stays as it is"
+    parser.add_argument("--also", action="append", default=[], metavar="KEY=VALUE", help=also)
     parser.add_argument("--seconds", type=float, default=4, help="least time measured for each figure")
     options = parser.parse_args()
 
     print("| Work | Threads | routelab, instances/s | rl4co | Ratio | routelab, extra MB | rl4co |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in rows if options.rows == ["all"] else options.rows:
-        given = merge(rows[name], {"train": {"precision": options.precision}})
-        batch = resolve_run(given).train.batch_size
+        given, evaluate = rows[name], name.startswith("evaluate")
+        variants = {name: given} | {
+            f"{name}, {setting}": overridden(read_document(given), setting).values for setting in options.also
+        }
         for threads in options.threads:
-            (ours, our_memory), (peer, peer_memory) = (
-                in_new_process(side, given, name.startswith("evaluate"), threads, options.seconds)
-                for side in (workloads.ours, workloads.peer)
-            )
-            print(
-                f"| {name} | {threads} | {batch / ours:.1f} | {batch / peer:.1f} | {peer / ours:.2f}"
-                f" | {our_memory:.0f} | {peer_memory:.0f} |",
-                flush=True,
-            )
+            peer, peer_memory = in_new_process(workloads.peer, given, evaluate, threads, options.seconds)
+            for label, variant in variants.items():
+                ours, memory = in_new_process(workloads.ours, variant, evaluate, threads, options.seconds)
+                print(
+                    f"| {label} | {threads} | {ours:.1f} | {peer:.1f} | {ours / peer:.2f}"
+                    f" | {memory:.0f} | {peer_memory:.0f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
