@@ -51,5 +51,6 @@ class PlainEngine(Engine):
         if torch.is_grad_enabled():
             floats = 2 * nodes * per_move + model.layers * per_layer
         else:
-            floats = 2 * per_move + per_layer
+            # Scoring stays well below training's peak, by which runs are packed on a card.
+            floats = (2 * per_move + per_layer) * (8 if device.type == "cuda" else 1)
         return max(1, piece_bytes(device) // (4 * floats))

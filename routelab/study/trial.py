@@ -1,5 +1,6 @@
 """One run from start to finish: train or resume, then score."""
 
+import gc
 import math
 import time
 import traceback
@@ -65,6 +66,10 @@ class Trial:
                 would_repeat=isinstance(error, RunError) and not folder.policy.exists(),
             )
             raise
+        finally:
+            if self.device != "cpu":  # the worker lives on, beside other runs on its card
+                gc.collect()
+                torch.cuda.empty_cache()
         return end("finished" if finished else "interrupted")
 
     def _train(self) -> bool:

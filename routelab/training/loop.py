@@ -172,10 +172,13 @@ def explained_memory_errors() -> Iterator[None]:
 
 @contextmanager
 def matmul_precision(precision: str, device: str) -> Iterator[None]:
-    """The setting is the process's, and the process may go on to other runs."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if precision == "tf32" and device != "cpu" else "highest")
+    """The settings are the process's, and the process may go on to other runs."""
+    before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    tf32 = precision == "tf32" and device != "cpu"
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    torch.backends.cudnn.allow_tf32 = tf32  # on by default, for LSTMs too
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        torch.set_float32_matmul_precision(before[0])
+        torch.backends.cudnn.allow_tf32 = before[1]
