@@ -7,5 +7,5 @@ __all__ = ["InputError", "RunError", "load_policy", "load_results", "load_study"
 
 __version__ = "0.1.0"
 
-# Part of every run key. Raise it when a change alters what the same settings and seed train or score.
+# Part of every run key. Raise it when a change alters, beyond rounding, what a seed trains or scores.
 NUMERICS_VERSION = 1

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from routelab.config.run import ModelSettings
 from routelab.engines.draws import KeyedDraws
 from routelab.policy.decoder import QueryIndex
-from routelab.policy.encoder import Encoder, EncoderLayer
+from routelab.policy.encoder import Embedding, Encoder, EncoderLayer
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
 
@@ -46,13 +46,23 @@ class Engine(ABC):
 
     def encode(self, encoder: nn.Module, features: Tensor) -> Tensor:
         nodes: Tensor = encoder.embedding(features) if isinstance(encoder, Encoder) else encoder(features)
+        if not isinstance(encoder, Encoder):
+            return nodes
         with torch.autocast(features.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
-            for layer in encoder.layers if isinstance(encoder, Encoder) else ():
-                if type(layer) is EncoderLayer:
-                    nodes = self.encode_layer(layer, nodes)
-                else:
+            for depth, layer in enumerate(encoder.layers):
+                if type(layer) is not EncoderLayer:
                     nodes = layer(nodes, features).float()
+                elif depth == 0:
+                    nodes = self.encode_first_layer(layer, nodes, encoder.embedding, features)
+                else:
+                    nodes = self.encode_layer(layer, nodes)
         return nodes
+
+    def encode_first_layer(
+        self, layer: EncoderLayer, nodes: Tensor, embedding: Embedding, features: Tensor
+    ) -> Tensor:
+        """Here the nodes are a linear map of a few features, which an engine may use to save work."""
+        return self.encode_layer(layer, nodes)
 
     def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
         encoded: Tensor = layer(nodes)

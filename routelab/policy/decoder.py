@@ -21,7 +21,7 @@ class Memory(NamedTuple):
     queries: Tensor  # (instance, row, head * channel): the parts that a query is summed from
     keys: Tensor  # (instance, action, head * channel)
     values: Tensor  # (instance, action, head * channel)
-    logit_keys: Tensor  # (instance, action, width)
+    logit_keys: Tensor  # (instance, action, width), or like the keys once folded
 
 
 class QueryIndex(NamedTuple):
@@ -75,9 +75,29 @@ class Decoder(StepDecoder):
         self.stand_ins = nn.Parameter(torch.zeros(2, width)) if needs_stand_ins else None
 
     def remember(self, nodes: Tensor) -> Memory:
+        actions, queries, keys, values = self._project(nodes)
+        return Memory(queries, keys, values, self.logit_key(actions))
+
+    def fold(self, nodes: Tensor) -> tuple[Memory, Tensor]:
+        """For the fast engines: logit keys that take the heads' outputs as they are, and each action's bias.
+
+        An action's fit is then one dot product plus its bias.
+        """
+        actions, queries, keys, values = self._project(nodes)
+        matrix: Tensor = self.out.weight
+        bias: Tensor | None = self.out.bias
+        if isinstance(self.logit_key, nn.Linear):
+            matrix = self.logit_key.weight.T @ matrix
+            bias = None if bias is None else bias @ self.logit_key.weight
+        scale = 1 / math.sqrt(self.settings.width)
+        biases = actions.new_zeros(actions.shape[:2]) if bias is None else actions @ (bias * scale)
+        return Memory(queries, keys, values, actions @ (matrix * scale)), biases
+
+    def _project(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The actions' embeddings, then the queries, keys and values."""
         actions = nodes if self.regret_token is None else append_row(nodes, self.regret_token)
         queries = self._depot_queries(nodes) if self.has_depot else self._city_queries(nodes)
-        return Memory(queries, self.key(actions), self.value(actions), self.logit_key(actions))
+        return actions, queries, self.key(actions), self.value(actions)
 
     def _summed(self, follows: str, candidates: Tensor, nodes: Tensor) -> Tensor:
         rows = reduce(torch.add, (term.rows(candidates, nodes) for term in self.terms[follows]))

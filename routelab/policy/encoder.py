@@ -4,7 +4,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import linear, pad, scaled_dot_product_attention
 
 from routelab.config.run import ModelSettings
 from routelab.policy.initialisation import build_part
@@ -106,6 +106,16 @@ class Embedding(nn.Module):
         if self.depot is None:
             return linear(features, self.customer.weight, self.customer.bias)
         return torch.cat([self.depot(features[:, :1, :2]), self.customer(features[:, 1:])], dim=1)
+
+    def factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(instance, node, rank) and (rank, width), whose product is the embedding."""
+        inputs = pad(features, (0, 1), value=1.0)
+        matrix = torch.cat([self.customer.weight.T, self.customer.bias[None]])
+        if self.depot is None:
+            return inputs, matrix
+        depot = pad(pad(features[:, :1, :2], (0, 1), value=1.0), (inputs.shape[2], 0))
+        inputs = torch.cat([depot, pad(inputs[:, 1:], (0, 3))], dim=1)
+        return inputs, torch.cat([matrix, self.depot.weight.T, self.depot.bias[None]])
 
 
 class Encoder(nn.Module):

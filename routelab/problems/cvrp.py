@@ -26,7 +26,8 @@ class Cvrp(Problem):
         )
 
     def allowed(self, batch: Batch, state: State) -> Tensor:
-        allowed = (batch.demand[:, None, :] <= state.load[..., None]) & state.unvisited
+        # In place, because a comparison that writes another type is not vectorised on a CPU.
+        allowed = (state.load[..., None] - batch.demand[:, None, :]).ge_(0).bool() & state.unvisited
         allowed[..., 0] = (state.current != 0) | (state.remaining == 0)
         return allowed
 

@@ -99,7 +99,9 @@ class Trainer:
         if not self.policy.training:
             self.policy.train()
         # Only for plug-ins that draw from torch's own generator, as dropout does.
-        torch.manual_seed(derived_seed(self.seed, f"step/{self.steps}"))
+        # torch.manual_seed would also queue a call, with its traceback, for every kind of absent device.
+        reseed = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
+        reseed(derived_seed(self.seed, f"step/{self.steps}"))
         self._sum_own_part(count)
         self.team.add_up(self._sums)
         group_norms = torch.stack([self._clip(gradient) for gradient in self._group_gradients])

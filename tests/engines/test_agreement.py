@@ -110,3 +110,12 @@ def test_both_matrix_libraries_give_one_gradient(monkeypatch):
         total = sample("cpu", policy, batch, 4, 0).log_probabilities.sum()
         gradients.append(torch.autograd.grad(total, list(policy.parameters()), materialize_grads=True))
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_a_larger_piece_may_follow_a_smaller_one():
+    engine, policy, gradients = make_engine("cpu", CPU), Policy("cvrp", ModelSettings(width=8, layers=1)), []
+    for count in (2, 5, 2):
+        batch = Batch.of(generate(ProblemSettings(size=6), 0, "test", 0, count))
+        total = roll_out(engine, policy, batch, range(3), forced=True).log_probabilities.sum()
+        gradients.append(torch.autograd.grad(total, policy.decoder.key.weight)[0])
+    assert gradients[0].any() and torch.equal(gradients[0], gradients[2])

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,18 @@ def _numba_type(element: str, axes: str = "") -> Any:
     return numba.types.Array(scalar, int(axes), "C") if axes else scalar
 
 
+@lru_cache(maxsize=1)
+def _use_threads(wanted: int, caller: int) -> int:
+    """Numba keeps a count for each calling thread, and setting it costs as much as a small kernel."""
+    threads: int = min(wanted, numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(threads)
+    return threads
+
+
+def _array(tensor: torch.Tensor) -> Any:
+    return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
 def kernel(signature: str) -> Callable[[Kernel], Kernel]:
     """Make a parallel kernel that takes tensors. Its first argument, the thread count, is supplied.
 
@@ -45,9 +59,8 @@ def kernel(signature: str) -> Callable[[Kernel], Kernel]:
         torch.set_num_threads(torch_threads)  # starting Numba's pool resets OpenMP's count
 
         def call(*arguments: Any) -> None:
-            threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-            numba.set_num_threads(threads)
-            compiled(threads, *(a.detach().numpy() if isinstance(a, torch.Tensor) else a for a in arguments))
+            threads = _use_threads(torch.get_num_threads(), threading.get_ident())
+            compiled(threads, *(_array(a) if isinstance(a, torch.Tensor) else a for a in arguments))
 
         return call
 

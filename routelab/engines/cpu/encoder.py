@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from routelab.engines.cpu.attention_kernels import attend, attend_backward
 from routelab.engines.cpu.dense import dense
-from routelab.engines.cpu.lanes import divided_in_lanes, groups_of, repeated_in_lanes
+from routelab.engines.cpu.feed_forward import feed_forward
+from routelab.engines.cpu.lanes import divided_in_lanes, groups_of, in_vectors, repeated_in_lanes
 from routelab.engines.cpu.norm_kernels import add_and_normalise, normalise_backward
 from routelab.engines.cpu.vectors import LANES, LOG2_E
 from routelab.policy.encoder import Attention, EncoderLayer, InstanceNorm
@@ -37,17 +38,13 @@ class _Attend(torch.autograd.Function):
         return d_projected, None, None
 
 
-def _in_vectors(*tensors: Tensor) -> list[Tensor]:
-    return [tensor.unflatten(-1, (-1, LANES)) for tensor in tensors]
-
-
 class _AddAndNormalise(torch.autograd.Function):
     """Overwrites `update`, a linear layer's output that nothing else reads."""
 
     @staticmethod
     def forward(ctx: Any, update: Tensor, nodes: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         scale, out = nodes.new_empty(len(nodes), len(weight)), torch.empty_like(nodes)
-        add_and_normalise(*_in_vectors(update, nodes, weight, bias, scale, out))
+        add_and_normalise(*in_vectors(update, nodes, weight, bias, scale, out))
         ctx.save_for_backward(update, scale, weight)
         return out
 
@@ -55,37 +52,39 @@ class _AddAndNormalise(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
         normal, scale, weight = ctx.saved_tensors
         d_sum, d_affine = torch.empty_like(normal), normal.new_empty(len(normal), 2, len(weight))
-        normalise_backward(*_in_vectors(normal, scale, weight, d_out.contiguous(), d_sum, d_affine))
+        normalise_backward(*in_vectors(normal, scale, weight, d_out.contiguous(), d_sum, d_affine))
         return d_sum, d_sum, *d_affine.sum(dim=0)
 
 
-def _attention(attention: Attention, nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """The heads' outputs, and the weight that combines them. Reordering weights is cheaper than outputs."""
+def _attention(attention: Attention, inputs: Tensor, embedding: Tensor | None) -> Tensor:
+    """Without the last map's bias. The nodes are `inputs`, or else inputs @ embedding."""
     heads = attention.heads
-    query = attention.query.weight.T * score_scale(attention.query.out_features // heads)
-    value = divided_in_lanes(attention.value.weight.T, heads)
-    parts = [repeated_in_lanes(query, heads), repeated_in_lanes(attention.key.weight.T, heads), value]
-    projected = dense(nodes.flatten(0, 1), torch.cat(parts, dim=1).flatten(1).T).float()
-    mixed: Tensor = _Attend.apply(
-        projected.view(*nodes.shape[:2], -1, LANES), groups_of(heads), value.shape[1]
+    # Reordering weights is cheaper than reordering outputs.
+    query, key, value = (
+        part.weight.T if embedding is None else embedding @ part.weight.T
+        for part in (attention.query, attention.key, attention.value)
     )
-    return mixed.flatten(2).flatten(0, 1), divided_in_lanes(attention.out.weight, heads).flatten(1)
+    query, value = query * score_scale(query.shape[1] // heads), divided_in_lanes(value, heads)
+    parts = [repeated_in_lanes(query, heads), repeated_in_lanes(key, heads), value]
+    projected = dense(inputs.flatten(0, 1), torch.cat(parts, dim=1).flatten(1).T).float()
+    mixed = _Attend.apply(projected.view(*inputs.shape[:2], -1, LANES), groups_of(heads), value.shape[1])
+    return dense(mixed.flatten(2).flatten(0, 1), divided_in_lanes(attention.out.weight, heads).flatten(1))
 
 
-def _residual(norm: nn.Module, nodes: Tensor, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """norm(nodes + linear(rows))."""
+def _residual(norm: nn.Module, nodes: Tensor, update: Tensor, bias: Tensor | None) -> Tensor:
+    """norm(nodes + update + bias). Overwrites `update`."""
     normalised: Tensor
-    if isinstance(norm, InstanceNorm) and nodes.shape[2] % LANES == 0:
-        update = dense(rows, weight).float().view_as(nodes)  # the norm would take a bias away again
-        normalised = _AddAndNormalise.apply(update, nodes, norm.weight, norm.bias)
+    if isinstance(norm, InstanceNorm) and nodes.shape[2] % LANES == 0:  # it would take a bias away again
+        normalised = _AddAndNormalise.apply(update.float().view_as(nodes), nodes, norm.weight, norm.bias)
     else:
-        normalised = norm(dense(rows, weight, bias).float().add_(nodes.flatten(0, 1)).view_as(nodes))
+        total = update.float().add_(nodes.flatten(0, 1))
+        normalised = norm((total if bias is None else total.add_(bias)).view_as(nodes))
     return normalised
 
 
-def encode_layer(layer: EncoderLayer, nodes: Tensor) -> Tensor:
-    nodes = _residual(
-        layer.attention_norm, nodes, *_attention(layer.attention, nodes), layer.attention.out.bias
-    )
-    hidden = dense(nodes.flatten(0, 1), layer.expand.weight, layer.expand.bias).relu_()
-    return _residual(layer.feed_forward_norm, nodes, hidden, layer.contract.weight, layer.contract.bias)
+def encode_layer(layer: EncoderLayer, nodes: Tensor, factors: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    """`factors` are two thin matrices whose product is `nodes`."""
+    update = _attention(layer.attention, *(factors or (nodes, None)))
+    nodes = _residual(layer.attention_norm, nodes, update, layer.attention.out.bias)
+    update = feed_forward(layer.expand, layer.contract, nodes.flatten(0, 1))
+    return _residual(layer.feed_forward_norm, nodes, update, layer.contract.bias)

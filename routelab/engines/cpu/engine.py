@@ -11,11 +11,11 @@ from routelab.engines.base import Engine, Job, Moves
 from routelab.engines.cpu.encoder import encode_layer
 from routelab.engines.cpu.moves import CpuMoves
 from routelab.policy.decoder import Decoder
-from routelab.policy.encoder import EncoderLayer
+from routelab.policy.encoder import Embedding, EncoderLayer
 
-PIECE_NODES = 1400  # per thread: enough for efficient matrix products, few enough to stay in cache
+PIECE_NODES = 1700  # per thread: enough for efficient matrix products, few enough to stay in cache
 PIECE_TRAJECTORIES = 512
-PIECE_BYTES = 2**29
+PIECE_BYTES = 450 * 2**20
 
 
 def _keep_freed_memory() -> None:
@@ -36,6 +36,11 @@ class CpuEngine(Engine):
 
     def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
         return encode_layer(layer, nodes)
+
+    def encode_first_layer(
+        self, layer: EncoderLayer, nodes: Tensor, embedding: Embedding, features: Tensor
+    ) -> Tensor:
+        return encode_layer(layer, nodes, embedding.factors(features))
 
     def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
         return CpuMoves(decoder, nodes, job, self._spare_records)

@@ -10,7 +10,8 @@ from routelab.engines.cpu.compiling import helper, kernel
 from routelab.engines.cpu.masks import clear, list_open, unite
 from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_and_add, padded, transposed
 from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHT, NO_CHOICE, ROW, offsets
-from routelab.engines.cpu.vectors import LANES, LOG2_E, differs, exp2, load, splat, store, where
+from routelab.engines.cpu.shares import attention_shares, scale_vectors
+from routelab.engines.cpu.vectors import LANES, LOG2_E, differs, load, splat, store, where
 
 BLOCK = 2 * TILE_HEIGHT  # consecutive moves of a trajectory, which allow nearly the same nodes
 
@@ -30,12 +31,9 @@ def _unpack(record: Any, weight: Any, glimpse: Any, slopes: Any, mask: Any, d_bi
 
 
 @helper
-def _attend_again(
-    header: Any, table: Any, top: Any, scale: Any, nodes: Any, attention: Any, row: int
-) -> None:
-    scores, extra, weight = table[int(header[ROW])], table[int(header[EXTRA_ROW])], header[EXTRA_WEIGHT]
-    for node in nodes:
-        store(attention, (node, row), exp2(load(scores, node) + weight * load(extra, node) - top) * scale)
+def _attend_again(header: Any, table: Any, top: Any, nodes: Any, attention: Any, row: int) -> None:
+    scores, extra = table[int(header[ROW])], table[int(header[EXTRA_ROW])]
+    attention_shares(scores, extra, header[EXTRA_WEIGHT], top, nodes, attention, row)
 
 
 @helper
@@ -105,7 +103,9 @@ def add_gradients(
                         for row in range(block):
                             record, nodes = log[moves[start + row]], listed[row, : counts[row]]
                             top, scale = load(record, tops + group), load(record, scales + group)
-                            _attend_again(record[0], table[i, group], top, scale, nodes, attention, row)
+                            _attend_again(record[0], table[i, group], top, nodes, attention, row)
+                            # Cheaper than normalising the attention, and every use multiplies the two.
+                            scale_vectors(d_glimpse[row, first:], channels, scale)
                         d_part, d_sums = d_glimpse[:, first:], d_values[i, :, first:]
                         multiply_and_add(d_sums, attention, d_part, union, padded(channels), block)
                         multiply(

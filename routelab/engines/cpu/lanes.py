@@ -14,6 +14,10 @@ def groups_of(heads: int) -> int:
     return math.ceil(heads / LANES)
 
 
+def in_vectors(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.view(*tensor.shape[:-1], -1, LANES) for tensor in tensors]
+
+
 def repeated_in_lanes(projected: Tensor, heads: int) -> Tensor:
     """(..., head * channel) to (..., group * channel, lane). A head's lanes all hold its channels."""
     by_head = _padded(projected.unflatten(-1, (heads, 1, -1)), TILE_WIDTH)

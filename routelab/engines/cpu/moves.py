@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -16,6 +17,8 @@ from routelab.engines.cpu.records import offsets
 from routelab.engines.cpu.sampling_pass import choose_moves
 from routelab.engines.cpu.vectors import LANES
 from routelab.policy.decoder import Decoder, QueryIndex
+
+_NO_DRAWS, _NO_PROBABILITIES, _NO_RECORDS = (np.empty((0,) * axes, np.float32) for axes in (2, 3, 5))
 
 
 class _ScoreTable(torch.autograd.Function):
@@ -52,20 +55,13 @@ class _GradientPass(torch.autograd.Function):
 
 
 def _fold(decoder: Decoder, nodes: Tensor) -> tuple[Tensor, ...]:
-    settings, memory = decoder.settings, decoder.remember(nodes)
-    heads, logit_scale = settings.heads, 1 / math.sqrt(settings.width)
+    settings, (memory, bias) = decoder.settings, decoder.fold(nodes)
+    heads = settings.heads
     queries = repeated_in_lanes(memory.queries * score_scale(settings.head_width), heads)
-    table = _ScoreTable.apply(queries, repeated_in_lanes(memory.keys, heads), groups_of(heads))
-    out = divided_in_lanes(decoder.out.weight * logit_scale, heads)
-    keys = (memory.logit_keys @ out.flatten(1)).unflatten(2, out.shape[1:])
-    if decoder.out.bias is None:
-        bias = keys.new_zeros(keys.shape[:2])
-    else:
-        bias = memory.logit_keys @ (decoder.out.bias * logit_scale)
     return (
-        table,
+        _ScoreTable.apply(queries, repeated_in_lanes(memory.keys, heads), groups_of(heads)),
         divided_in_lanes(memory.values, heads),
-        keys,
+        divided_in_lanes(memory.logit_keys, heads),
         pad(bias, (0, -bias.shape[1] % LANES)).unflatten(1, (-1, LANES)),
     )
 
@@ -77,26 +73,28 @@ class CpuMoves:
         self.sharpness = decoder.settings.logit_clip / job.temperature
         self.tables = _fold(decoder, nodes)
         table, values, keys, bias = (table.detach() for table in self.tables)
-        keys = (
+        turned_keys = (
             pad(keys.flatten(2), (0, 0, 0, -keys.shape[1] % LANES)).unflatten(1, (-1, LANES)).mT.contiguous()
         )
-        self.arrays = [array.numpy() for array in (table, values, keys, bias)]
-        self.chosen: list[Tensor] = []
-        self.records = torch.empty(0, 0, 0, 0, LANES)
+        self.arrays = [array.numpy() for array in (table, values, keys, turned_keys, bias)]
+        self.chosen: list[Any] = []
+        self.records: Any = _NO_RECORDS
         if torch.is_grad_enabled():
             vectors = offsets.py_func(table.shape[1], values.shape[2])[-1] + bias.shape[1]
             shape = (len(nodes), job.trajectories, job.max_moves, vectors, LANES)
-            self.records = (spare.pop() if spare else self.records).resize_(shape)
+            # Memory that NumPy has seen cannot grow.
+            spare[:] = [old for old in spare if old.untyped_storage().nbytes() >= 4 * math.prod(shape)]
+            self.records = spare.pop().resize_(shape) if spare else torch.empty(shape)
 
     def _run(
-        self, index: QueryIndex, allowed: Tensor, draw: Tensor, everything: Tensor
-    ) -> tuple[Tensor, Tensor]:
+        self, index: QueryIndex, allowed: Tensor, draw: Any, everything: Any, records: Any
+    ) -> tuple[Any, Any]:
         # The kernel checks no bounds, and a plug-in's context may rely on broadcasting.
-        index = QueryIndex(*(field.expand(allowed.shape[:2]).contiguous() for field in index))
-        action, chosen = torch.empty_like(index.row), torch.empty_like(index.extra_weight)
-        records = self.records[:0] if len(everything) else self.records
+        shape = allowed.shape[:2]
+        fields = ((field if field.shape == shape else field.expand(shape)).contiguous() for field in index)
+        action, chosen = np.empty(shape, np.int64), np.empty(shape, np.float32)
         choose_moves(
-            *self.arrays, *index, allowed.contiguous(), draw, self.job.choices, self.sharpness,
+            *self.arrays, *fields, allowed.contiguous(), draw, self.job.choices, self.sharpness,
             action, chosen, everything, records, len(self.chosen),
         )  # fmt: skip
         return action, chosen
@@ -104,20 +102,19 @@ class CpuMoves:
     def choose(self, index: QueryIndex, allowed: Tensor, draw: Tensor | None) -> Tensor:
         if len(self.chosen) == self.job.max_moves:
             raise IndexError("a rollout went past its problem's max_moves")
-        action, chosen = self._run(
-            index, allowed, torch.empty(0, 0) if draw is None else draw, torch.empty(0, 0, 0)
-        )
-        if len(self.records):
+        draws = _NO_DRAWS if draw is None else draw
+        action, chosen = self._run(index, allowed, draws, _NO_PROBABILITIES, self.records)
+        if self.records is not _NO_RECORDS:
             self.chosen.append(chosen)
-        return action
+        return torch.from_numpy(action)
 
     def log_probabilities(self, index: QueryIndex, allowed: Tensor) -> Tensor:
         everything = torch.full((*allowed.shape[:2], self.job.choices), -math.inf)
-        self._run(index, allowed, torch.empty(0, 0), everything)
+        self._run(index, allowed, _NO_DRAWS, everything, _NO_RECORDS)
         return everything
 
     def chosen_log_probabilities(self) -> Tensor:
         chosen: Tensor = _GradientPass.apply(
-            torch.stack(self.chosen, 2), self.records, self.spare, *self.tables
+            torch.from_numpy(np.stack(self.chosen, 2)), self.records, self.spare, *self.tables
         )
         return chosen

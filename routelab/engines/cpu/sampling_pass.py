@@ -13,6 +13,7 @@ from routelab.engines.cpu.compiling import helper, kernel
 from routelab.engines.cpu.masks import clear, list_open, read_flags, unite
 from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_row, padded, transposed
 from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHT, NO_CHOICE, ROW, offsets
+from routelab.engines.cpu.shares import attention_shares, scale_vectors
 from routelab.engines.cpu.vectors import (
     LANES,
     LOG2_E,
@@ -22,12 +23,14 @@ from routelab.engines.cpu.vectors import (
     load,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
     where,
 )
 
 BLOCK = TILE_HEIGHT  # trajectories that share each load of a value or key
+ALONE_COST = 2.25  # of an action for one trajectory by itself, against its part in a block
 
 
 @helper
@@ -36,35 +39,14 @@ def _attend(scores: Any, extra: Any, weight: Any, nodes: Any, attention: Any, ro
     top = splat(-np.inf)
     for node in nodes:
         top = maximum(top, load(scores, node) + weight * load(extra, node))
-    total = splat(0)
+    return top, 1 / attention_shares(scores, extra, weight, top, nodes, attention, row)
+
+
+@helper
+def _fit_alone(glimpse: Any, keys: Any, nodes: Any, by_lane: Any, fits: Any) -> None:
+    multiply_row(by_lane, glimpse, transposed(keys), 1, nodes, keys.shape[1])
     for node in nodes:
-        share = exp2(load(scores, node) + weight * load(extra, node) - top)
-        store(attention, (node, row), share)
-        total = total + share
-    return top, 1 / total
-
-
-@helper
-def _glimpse(count: int, attention: Any, values: Any, channels: int, nodes: Any, glimpse: Any) -> None:
-    if count == 1:
-        multiply_row(glimpse, transposed(attention), values, 1, channels, nodes)
-    else:
-        multiply(glimpse, transposed(attention), values, padded(count), padded(channels), nodes)
-
-
-@helper
-def _scale(glimpse: Any, channels: int, scale: Any) -> None:
-    for channel in range(channels):
-        store(glimpse, channel, load(glimpse, channel) * scale)
-
-
-@helper
-def _fit(count: int, flat_glimpse: Any, keys: Any, fits: Any) -> None:
-    """Here the lanes hold eight actions."""
-    if count == 1:
-        multiply_row(fits, flat_glimpse, transposed(keys), 1, len(keys), keys.shape[1])
-    else:
-        multiply(fits, flat_glimpse, transposed(keys), padded(count), len(keys), keys.shape[1])
+        fits[node] = lane_sum(load(by_lane, (0, node)))
 
 
 @helper
@@ -117,12 +99,13 @@ def _record(record: Any, softmax: Any, glimpse: Any, mask: Any, tanhs: Any, shar
         store(record, slopes + vector, where(load(mask, vector), slope, BARRED))
 
 
-@kernel("f4[5] f4[4] f4[4] f4[3] i8[2] i8[2] f4[2] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
+@kernel("f4[5] f4[4] f4[4] f4[4] f4[3] i8[2] i8[2] f4[2] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
 def choose_moves(
     threads: int,
     table: Any,
     values: Any,
-    keys: Any,  # (instance, action // LANES, channel * lane, action % LANES)
+    keys: Any,  # laid out like the values
+    turned_keys: Any,  # (instance, action // LANES, channel * lane, action % LANES)
     bias: Any,  # (instance, action // LANES, action % LANES)
     rows: Any,
     extra_rows: Any,
@@ -149,7 +132,8 @@ def choose_moves(
         softmax = np.empty((BLOCK, 2 * groups, LANES), np.float32)  # tops, then scales
         glimpse = np.zeros((BLOCK, width, LANES), np.float32)
         flat_glimpse = glimpse.reshape((BLOCK, width * LANES))
-        fits = np.empty((BLOCK, vectors, LANES), np.float32)
+        fits = np.zeros((BLOCK, vectors, LANES), np.float32)
+        flat_fits, by_lane = fits.reshape((BLOCK, vectors * LANES)), np.empty((1, size, LANES), np.float32)
         logits, shares = np.empty_like(selectable), np.empty_like(selectable)
         flat_logits, flat_shares = logits.reshape(-1), shares.reshape(-1)
         tour = np.int64(thread) * instances * trajectories // threads
@@ -174,9 +158,15 @@ def choose_moves(
                     records[i, t, move, 0, ROW] = NO_CHOICE
 
             union = listed[BLOCK, : list_open(masks[BLOCK], listed[BLOCK])]
+            # Late in a tour few actions are open, and the block's trajectories share few of them.
+            open_actions = 0
+            for row in range(count):
+                open_actions += counts[row]
+            alone = open_actions * ALONE_COST < BLOCK * len(union)
             for group in range(groups):
                 scores, first = table[i, group], group * channels
-                for node in union:
+                part = values[i, :, first:]
+                for node in union[: 0 if alone else len(union)]:
                     for row in range(BLOCK):
                         store(attention, (node, row), splat(0))
                 for row in range(count):
@@ -185,10 +175,23 @@ def choose_moves(
                     top_score, scale = _attend(own, extra, extra_weights[i, t], nodes, attention, row)
                     store(softmax, (row, group), top_score)
                     store(softmax, (row, groups + group), scale)
-                _glimpse(count, attention, values[i, :, first:], channels, union, glimpse[:, first:])
+                    for vector in range(0, records.shape[3] if records.size else 0, 2):
+                        prefetch(records[i, t, move], vector)
+                    if alone:
+                        column = transposed(attention[:, row:])
+                        multiply_row(glimpse[row:, first:], column, part, 1, channels, nodes)
+                if not alone:
+                    columns = transposed(attention)
+                    multiply(glimpse[:, first:], columns, part, padded(count), padded(channels), union)
                 for row in range(count):
-                    _scale(glimpse[row, first:], channels, load(softmax, (row, groups + group)))
-            _fit(count, flat_glimpse, keys[i], fits)
+                    scale_vectors(glimpse[row, first:], channels, load(softmax, (row, groups + group)))
+            if open_actions * ALONE_COST < BLOCK * size:
+                for row in range(count):
+                    _fit_alone(glimpse[row:], keys[i], listed[row, : counts[row]], by_lane, flat_fits[row])
+            else:  # here the lanes hold eight actions
+                multiply(
+                    fits, flat_glimpse, transposed(turned_keys[i]), padded(count), vectors, width * LANES
+                )
 
             for row in range(count):
                 t, mask = members[row], masks[row]

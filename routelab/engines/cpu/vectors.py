@@ -50,7 +50,7 @@ def _llvm_function(name: str) -> Callable[..., Any]:
 multiply_add = _llvm_function("fmuladd")
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = FLOATS) -> Any:
+def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = FLOATS) -> Any:
     """Of array[index]. Rows are contiguous: (vector, lane) takes one index, (row, vector, lane) two."""
     array_kind, index_kind = signature.args[:2]
     array = context.make_array(array_kind)(context, builder, arguments[0])
@@ -70,13 +70,27 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Starts fetching the cache line of array[index], which need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = address(context, builder, signature, arguments)
+        read, keep_near, data = (ir.IntType(32)(code) for code in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, read.type, read.type, read.type])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, read, keep_near, data])
+
+    return types.void(array, index), generate
+
+
+@intrinsic
 def load_flags(typing: Any, array: Any, index: Any) -> Any:
     """Eight booleans as ones and zeros."""
     flags = ir.VectorType(ir.IntType(8), LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.uitofp(
-            builder.load(_address(context, builder, signature, arguments, flags), align=1), FLOATS
+            builder.load(address(context, builder, signature, arguments, flags), align=1), FLOATS
         )
 
     return vector(array, index), generate
@@ -85,7 +99,7 @@ def load_flags(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        return builder.load(address(context, builder, signature, arguments), align=4)
 
     return vector(array, index), generate
 
@@ -93,7 +107,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], address(context, builder, signature, arguments), align=4)
 
     return types.void(array, index, value), generate
 
@@ -104,7 +118,7 @@ def store_indices(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         integers = builder.bitcast(builder.fptosi(arguments[2], _INTEGERS), FLOATS)
-        builder.store(integers, _address(context, builder, signature, arguments), align=4)
+        builder.store(integers, address(context, builder, signature, arguments), align=4)
 
     return types.void(array, index, value), generate
 
@@ -139,9 +153,12 @@ def _exp2(builder: Any, power: Any) -> Any:
     rounder = constant(1.5 * 2**23 + 127)
     rounded = builder.fadd(power, rounder)
     fraction = builder.fsub(power, builder.fsub(rounded, rounder))
-    value = constant(_EXP2_POLYNOMIAL[0])
-    for coefficient in _EXP2_POLYNOMIAL[1:]:
-        value = multiply_add(builder, value, fraction, constant(coefficient))
+    # In pairs (Estrin's scheme), so that fewer steps wait for each other.
+    pairs = zip(_EXP2_POLYNOMIAL[::2], _EXP2_POLYNOMIAL[1::2], strict=True)
+    value, *lower = (multiply_add(builder, constant(a), fraction, constant(b)) for a, b in pairs)
+    square = builder.fmul(fraction, fraction)
+    for pair in lower:
+        value = multiply_add(builder, value, square, pair)
     scale = builder.shl(builder.bitcast(rounded, _INTEGERS), ir.Constant(_INTEGERS, [23] * LANES))
     return builder.fmul(value, builder.bitcast(scale, FLOATS))
 
@@ -158,9 +175,9 @@ def _bits(builder: Any, mask: Any) -> Any:
     return builder.bitcast(_is_set(builder, mask), ir.IntType(LANES))
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
+def _reduction(combine: Callable[..., Any], distances: tuple[int, ...] = (4, 2, 1)) -> Any:
     def emit(builder: Any, value: Any) -> Any:
-        for distance in (4, 2, 1):
+        for distance in distances:
             partners = ir.Constant(_INTEGERS, [lane ^ distance for lane in range(LANES)])
             value = combine(builder, value, builder.shuffle_vector(value, value, partners))
         return builder.extract_element(value, ir.IntType(32)(0))
@@ -195,3 +212,4 @@ where = intrinsic(lambda typing, mask, inside, outside: _lane_wise(_where, (mask
 lane_bits = intrinsic(lambda typing, mask: _lane_wise(_bits, (mask,), types.uint8))
 lane_sum = _reduction(ir.IRBuilder.fadd)
 lane_max = _reduction(_bound("<"))
+first_lane = _reduction(ir.IRBuilder.fadd, ())

@@ -36,17 +36,12 @@ class View(NamedTuple):
 
 
 def _fold(decoder: Decoder, nodes: Tensor) -> Tables:
-    settings, memory = decoder.settings, decoder.remember(nodes)
-    spare, scale = launching.padded(settings.head_width) - settings.head_width, settings.width**-0.5
+    settings, (memory, bias) = decoder.settings, decoder.fold(nodes)
+    spare = launching.padded(settings.head_width) - settings.head_width
     queries = memory.queries * (math.log2(math.e) / math.sqrt(settings.head_width))
-    logit_keys = memory.logit_keys @ (decoder.out.weight * scale)
-    parts = [queries, memory.keys, memory.values, logit_keys]
+    parts = [queries, memory.keys, memory.values, memory.logit_keys]
     if spare:
         parts = [pad(part.unflatten(2, (settings.heads, -1)), (0, spare)).flatten(2) for part in parts]
-    if decoder.out.bias is None:
-        bias = logit_keys.new_zeros(logit_keys.shape[:2])
-    else:
-        bias = memory.logit_keys @ (decoder.out.bias * scale)
     return Tables(*(part.contiguous() for part in (*parts, bias)))
 
 

@@ -1,0 +1,25 @@
+"""The decoder's attention, which both passes compute from the score table."""
+
+from typing import Any
+
+from routelab.engines.cpu.compiling import helper
+from routelab.engines.cpu.vectors import exp2, load, splat, store
+
+
+@helper
+def attention_shares(
+    scores: Any, extra: Any, weight: Any, top: Any, nodes: Any, attention: Any, row: int
+) -> Any:
+    """Unnormalised, into (node, row). Returns their sum."""
+    total = splat(0)
+    for node in nodes:
+        share = exp2(load(scores, node) + weight * load(extra, node) - top)
+        store(attention, (node, row), share)
+        total = total + share
+    return total
+
+
+@helper
+def scale_vectors(vectors: Any, count: int, scale: Any) -> None:
+    for at in range(count):
+        store(vectors, at, load(vectors, at) * scale)
