@@ -9,6 +9,7 @@ from routelab.config.arms import shown
 from routelab.config.scoring import ScoringSettings
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
+from routelab.study.ownership import is_owned
 from routelab.study.plan import Plan
 from routelab.study.status import Monitor
 
@@ -28,7 +29,7 @@ def work_line(plan: Plan, jobs: list[Job], folder: StudyFolder) -> str:
 
 def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
     table = plain_table(Column("Arm", overflow="fold"), Column("Differs from the control in"), Column("Runs"))
-    status = Monitor(folder).read(plan.manifest(folder), driven=False)
+    status = Monitor(folder).read(plan.manifest(folder), driven=is_owned(folder.path))
     for arm, progress in zip(plan.study.arms, status.arms, strict=True):
         differences = "\n".join(f"{key}: {value}" for key, value in plan.differences(arm).items())
         table.add_row(

@@ -19,7 +19,7 @@ PATTERNS = (
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where they go.")] = Path()) -> None:
-    """Copy the shipped studies, search spaces, examples and report scripts. Existing files are kept."""
+    """Copy the shipped studies, spaces, examples and scripts. Existing files are kept."""
     root = shipped_folder()
     for source in sorted(path for pattern in PATTERNS for path in root.glob(pattern)):
         target = folder / source.relative_to(root)

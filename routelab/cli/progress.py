@@ -43,6 +43,8 @@ def counts(status: ArmStatus | StudyStatus) -> str:
 
 def headline(status: StudyStatus) -> str:
     left = status.seconds_left
+    if status.count("running") and all(run.validation_cost is None for run in status.runs):
+        return f"{status.name}: {counts(status)}; starting (a first launch may compile for a minute)"
     return f"{status.name}: {counts(status)}" + (f"; about {duration(left)} left" if left else "")
 
 

@@ -17,7 +17,7 @@ def report(
         Path | None, typer.Option(help="Writes OUT/report/. By default DIR, or results/STUDY.")
     ] = None,
 ) -> None:
-    """Read a study from MLflow, and write its tables, figures and page."""
+    """Write a study's tables, figures and page, from MLflow."""
     if folder is None and not (tracking_uri and study):
         raise InputError("give a study's folder, or both --tracking-uri and --study")
     if out is None and folder is None and study != Path(str(study)).name.lstrip("."):

@@ -65,9 +65,9 @@ def allocate(study: Study, nodes: list[Node], *, elsewhere: bool = False) -> All
         raise error(("resources", "gpus"), f"a run asks for {gpus:g}, but {where} has no GPU; use auto or 0")
     for arm in study.arms:
         if arm.settings.engine == "cuda" and not gpus:
-            missing = "no node has one: with submit, add --gpus" if elsewhere else "torch has none here"
+            missing = "no node has one (with submit, add --gpus)" if elsewhere else "PyTorch finds none here"
             cause = "resources.gpus is 0" if wanted.gpus == 0 else missing
-            raise arm.given.error(("engine",), f"cuda needs a GPU, but {cause}; else use auto")
+            raise arm.given.error(("engine",), f"cuda needs a GPU, but {cause}. Without one, choose auto")
     slots = count_slots(nodes, wanted.cpus, gpus)
     if not slots:
         raise error(("resources",), f"no node has both {wanted.cpus} cores and a GPU")

@@ -37,6 +37,8 @@ def owning(folder: Path) -> Iterator[None]:
 
 
 def is_owned(folder: Path) -> bool:
+    if not (folder / LOCK_FILE).exists():  # asking for the lock would create it
+        return False
     try:
         with FileLock(folder / LOCK_FILE, timeout=0):
             return False

@@ -15,9 +15,11 @@ import psutil
 import pytest
 import torch
 
+from routelab.cli.progress import headline
 from routelab.evaluation.policy_files import load_policy
 from routelab.study.folder import RunFolder
 from routelab.study.run_files import read_journal, read_record
+from routelab.study.status import ArmStatus, RunStatus, StudyStatus
 from tests.study_fixtures import finish, start, wait_until
 
 
@@ -90,6 +92,7 @@ def test_a_killed_worker_and_a_stopped_launch_change_nothing(workplace, with_sto
     code, output = routelab(*command)
     assert (code, "another routelab is at work" in output) == (2, True)
     assert "1 running" in routelab("status", str(with_store))[1]
+    assert "1 running" in routelab(*command, "--dry-run")[1]
 
     wait_until(lambda: len(read_journal(folder)) > steps + 1, launch)
     os.killpg(launch.pid, signal.SIGTERM)
@@ -104,6 +107,20 @@ def test_a_killed_worker_and_a_stopped_launch_change_nothing(workplace, with_sto
     resumed, alone = (load_policy(path / "policy.pt").state_dict() for path in (folder.path, Path("alone")))
     assert all(torch.equal(resumed[name], alone[name]) for name in alone)
     assert [e.step for e in read_journal(folder)] == [e.step for e in read_journal(RunFolder(Path("alone")))]
+
+
+def test_runs_that_have_no_result_yet_are_said_to_be_starting():
+    def shown(*runs):
+        return headline(StudyStatus("tiny", [ArmStatus("arm", [*runs, RunStatus(9)])]))
+
+    assert "may compile" in shown(RunStatus(0, "running"))
+    assert "may compile" not in shown(RunStatus(0, "running"), RunStatus(1, "finished", 1, 3.5))
+    assert "may compile" not in shown(RunStatus(0, "interrupted"))
+
+
+def test_help_gives_each_commands_whole_summary(routelab, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "..." not in routelab("--help")[1].partition("Commands:")[2]
 
 
 def test_dry_run_lists_what_differs_and_writes_nothing(routelab):
