@@ -11,7 +11,7 @@ from routelab.reporting.searches import spent_share, value_text
 
 Row = dict[str, Any]
 NOTHING = "n/a"
-UNITS = {"gap": "gap points", "cost": "in cost"}
+UNITS = {"gap": "gap points", "cost": "cost units"}
 MARGIN_UNITS = {"gap": " gap points", "cost": "% of the control's mean cost"}
 
 

@@ -10,7 +10,7 @@ from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
 from routelab.reporting.training import same_validation
 from routelab.stats.intervals import MAX_SEEDS
-from routelab.study.records import ScoringRecord
+from routelab.study.records import ArmRecord, ScoringRecord
 
 MAX_SENTENCES = 8  # of one kind; the tables hold the rest
 UNEQUAL_TIME = 1.1  # the ratio of training times from which equal time gets a sentence
@@ -90,7 +90,7 @@ def caveats(results: Results) -> list[str]:
     )
     tuned = search_space(manifest)  # these are meant to differ
     changes = {
-        arm.name: [name for name in changed_settings(control.settings, arm.settings) if name not in tuned]
+        arm.name: [name for name in _separate_changes(control, arm) if name not in tuned]
         for arm in manifest.arms
     }
     notes += _limited(
@@ -135,6 +135,13 @@ def partial_notice(results: Results) -> str | None:
         kinds = ", ".join(f"{count} {status}" for status, count in lacking.items())
         return f"Partial report: {lacking.total()} of {len(runs)} runs lack results ({kinds})."
     return None
+
+
+def _separate_changes(control: ArmRecord, arm: ArmRecord) -> list[str]:
+    """A plug-in's options come and go with its part, so only those that both arms have are changes."""
+    shared = control.settings.keys() & arm.settings.keys()
+    changed = changed_settings(control.settings, arm.settings)
+    return [name for name in changed if ".options." not in name or name in shared]
 
 
 def _comparison(row: Row, margin: float | None) -> str:

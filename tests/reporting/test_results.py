@@ -125,6 +125,16 @@ def test_equal_time_is_not_read_from_the_untrained_policy(with_store):
     assert "5 times as long as the control. There are too few" in " ".join(caveats(results))
 
 
+def test_a_plug_ins_options_are_no_second_change_unless_the_control_has_them(with_store):
+    manifest = plan({"train.loss": ["reinforce", "leader"], "model.options.q_mine.pool": ["mean", "max"]})
+    for arm in manifest.arms[2:]:
+        arm.settings["train.options.leader.boost"] = 4.0
+    write_study(with_store, manifest)
+    [note] = [note for note in caveats(load_results(with_store)) if "differs from the control" in note]
+    assert note.startswith("“loss=leader, pool=max”")
+    assert "2 settings (model.options.q_mine.pool, train.loss)" in note
+
+
 def test_caveats_name_wrong_test_files_and_mixed_threads(with_store):
     manifest = plan(PAIR, seeds=1, tests=[TEST.model_copy(update={"notices": ["left out a.vrp: no depot"]})])
     manifest.arms[0].settings["budget.seconds"] = 8
