@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from routelab.config.arms import shown
+from routelab.config.run import RunSettings
 from routelab.config.schema import run_schema
 from routelab.config.study import StudySettings
 
@@ -20,11 +21,12 @@ _BOUNDS = {
     "exclusiveMaximum": "<",
 }
 _TYPES = {"string": "text", "boolean": "on, off", "array": "list", "object": "block"}
-_INTRODUCTION = """\
+_INTRODUCTION = f"""\
 # Settings
 
 `routelab settings` prints this page from the code. Run keys stand under `run:` in a study, and at the top of
 a file for `routelab train`. Their defaults are those of [preset](models.md#presets) `pomo`.
+A `budget` has one of its three keys, and is {RunSettings().budget.instances:,} instances by default.
 
 For completion and checks in an editor with the YAML language server, run
 `routelab settings --schema > study.schema.json` and start a study with
