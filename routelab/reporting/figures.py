@@ -127,11 +127,14 @@ def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
             continue
         for axes, axis in zip(panels, ("instances_seen", "seconds"), strict=True):
             grid = min((curve[axis] for curve in curves), key=lambda positions: positions[-1])
+            # Before a seed's first validation, interpolating would mix in its untrained cost.
+            all_validated = max(curve[axis][:2][-1] for curve in curves)
+            grid = np.unique([grid[0], *np.clip(grid[1:], all_validated, grid[-1])])
             costs = np.array([np.interp(grid, curve[axis], curve["value"]) for curve in curves])
             style = arm_style(number)
             (line,) = axes.plot(grid, costs.mean(0), **style, markersize=3.5, markevery=1 + len(grid) // 12)
             axes.fill_between(grid, costs.min(0), costs.max(0), color=style["color"], alpha=0.14, linewidth=0)
-        trained += list(costs[:, 1:].flat if len(grid) > 1 else costs.flat)
+        trained += [cost for curve in curves for cost in [*curve["value"][1:]] or curve["value"]]
         handles[name + ("" if len(curves) == len(runs) else f" ({len(curves)} of {len(runs)} seeds)")] = line
     # An untrained policy is so bad that showing its cost would flatten the rest.
     if trained and (reach := max(trained) - min(trained)):
