@@ -25,6 +25,8 @@ def print_report(report: Report) -> None:
                 console.width,
             )
         )
+        for note in search.notes:
+            say(note, "dim")
         for row in search.rows:
             if row[-1]:
                 say(f"Best for {row[0]}: {row[-1]}")

@@ -31,6 +31,7 @@ def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "PYTHONWARNINGS": "ignore",  # MLflow's libraries warn of things that only MLflow can change
     }
     options = [
         "--host",

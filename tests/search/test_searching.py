@@ -33,6 +33,7 @@ def test_a_killed_search_ends_with_the_trials_asked_for_and_one_mlflow_run_each(
             with contextlib.suppress(psutil.Error):
                 daemon.kill()
     assert code == 0, output
+    assert "Own and Best are the validation costs" in output
 
     url = sqlite_uri(with_store / "optuna.db")
     for name in optuna.get_all_study_names(url):

@@ -75,7 +75,9 @@ def test_an_outage_that_outlasts_the_study_loses_nothing_and_shows_no_password(w
             browse(with_store, None, port)
     assert len(pd.read_parquet(tmp_path / "elsewhere/report/instances.parquet")) == 40
     assert list(with_store.glob("mlartifacts/*/*/artifacts/report/index.html"))
-    assert "hunter2" not in recorder.problem + "".join(capfd.readouterr())
+    printed = "".join(capfd.readouterr())
+    assert "hunter2" not in recorder.problem + printed
+    assert "DeprecationWarning" not in printed
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
