@@ -1,5 +1,7 @@
 # CVRP100 at the attention model's budget: 100 epochs of 1,280,000 instances, with the rollout baseline
 # challenged on 10,000 instances after each. This needs GPUs; `launch --dry-run --estimate` says for how long.
+# Before training, PyVRP solves the 10,000 test instances, at several seconds of one core each.
+# A test's `limit` or `reference` shortens that.
 extends: ../baseline.yaml
 name: baseline_paper
 run:

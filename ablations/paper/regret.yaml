@@ -1,5 +1,7 @@
 # CVRP100 at POMO's budget: 8,100 epochs of 10,000 instances, with the rate cut to a tenth after epochs
 # 8,000 and 8,050. This needs GPUs; `launch --dry-run --estimate` says for how long.
+# Before training, PyVRP solves the 10,000 test instances, at several seconds of one core each.
+# A test's `limit` or `reference` shortens that.
 extends: ../regret.yaml
 name: regret_paper
 run:
