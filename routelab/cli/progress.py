@@ -38,7 +38,9 @@ def counts(status: ArmStatus | StudyStatus) -> str:
     searches = [arm.trials for arm in (status.arms if isinstance(status, StudyStatus) else [status])]
     wanted, left = sum(trials.wanted for trials in searches), sum(trials.left for trials in searches)
     runs = ", ".join(f"{status.count(state):,} {state}" for state in _STATES if status.count(state))
-    return f"{wanted - left:,} of {wanted:,} trials; {runs}" if wanted else runs
+    begun = sum(trials.count("RUNNING") for trials in searches)
+    under_way = f", {begun:,} more begun" if begun else ""
+    return f"{wanted - left:,} of {wanted:,} trials{under_way}; {runs}" if wanted else runs
 
 
 def headline(status: StudyStatus) -> str:

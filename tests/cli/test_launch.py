@@ -18,7 +18,9 @@ import torch
 from routelab.cli.progress import headline
 from routelab.evaluation.policy_files import load_policy
 from routelab.study.folder import RunFolder
+from routelab.study.records import TrialRecord
 from routelab.study.run_files import read_journal, read_record
+from routelab.study.searches import Trials
 from routelab.study.status import ArmStatus, RunStatus, StudyStatus
 from tests.study_fixtures import finish, start, wait_until
 
@@ -116,6 +118,12 @@ def test_runs_that_have_no_result_yet_are_said_to_be_starting():
     assert "may compile" in shown(RunStatus(0, "running"))
     assert "may compile" not in shown(RunStatus(0, "running"), RunStatus(1, "finished", 1, 3.5))
     assert "may compile" not in shown(RunStatus(0, "interrupted"))
+
+
+def test_a_search_shows_the_trials_that_are_under_way():
+    begun = [TrialRecord.model_construct(state=state) for state in ("PRUNED", "RUNNING", "RUNNING")]
+    status = StudyStatus("tiny", [ArmStatus("arm", [RunStatus(0)], Trials(12, begun))])
+    assert headline(status) == "tiny: 1 of 12 trials, 2 more begun; 1 waiting"
 
 
 def test_help_gives_each_commands_whole_summary(routelab, monkeypatch):
