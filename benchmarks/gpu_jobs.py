@@ -18,13 +18,14 @@ from routelab.config.decoding import Decoding
 from routelab.config.presets import resolve_run
 from routelab.engines.cuda import launching
 from routelab.engines.cuda.engine import CudaEngine
+from routelab.engines.precision import matmul_precision
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate, standard_set
 from routelab.policy.policy import Policy
 from routelab.training.footprint import STEPS, peak_gpu_memory
-from routelab.training.loop import matmul_precision, train
+from routelab.training.loop import train
 from routelab.training.trainer import Trainer
 
 PUBLISHED_CVRP20 = 6.17  # POMO, from all starts and without augmentation

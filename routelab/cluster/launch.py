@@ -68,6 +68,7 @@ def run_study(
             check_cluster(address, plan, folder)
         _prepare_tests(plan, folder, machine.cpus, display)
         _mark_interrupted(folder)
+        earlier = folder_manifest(folder) if folder.manifest.exists() else None
         write_record(folder.manifest, plan.manifest(folder))
         if not source.exhausted:
             import_ray(address)  # before the recorder's thread imports the same libraries
@@ -82,9 +83,14 @@ def run_study(
 
             ray = joined_ray(address) if address else private_ray(machine, plan.study.settings.resources.cpus)
             with display.training(), ray as nodes:
-                allocation = place(plan, folder, nodes, joined=bool(address), retry_failed=retry_failed)
-                if address:  # only now are the GPUs known
-                    check_timed_runs(plan, folder, allocation, retry_failed=retry_failed)
+                try:
+                    allocation = place(plan, folder, nodes, joined=bool(address), retry_failed=retry_failed)
+                    if address:  # only now are the GPUs known
+                        check_timed_runs(plan, folder, allocation, retry_failed=retry_failed)
+                except InputError:
+                    if earlier:  # a refused launch must not leave a finished study looking partial
+                        write_record(folder.manifest, earlier)
+                    raise
                 run_jobs(source, folder, allocation, recorder.changed, display.notice)
     records = (read_record(folder.run(job.key)) for job in plan.known_jobs(folder))
     return Launched(

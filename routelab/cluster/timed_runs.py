@@ -66,8 +66,10 @@ def _compute(files: RunFolder) -> Compute:
     if record is None or not (record.status == "pruned" or any(files.path.glob("*.pt"))):
         return {}
     given = record.provenance
-    compute: Compute = {name: given[name] for name in ("threads", "workers", "gpus") if name in given}
-    if "device" in given and record.settings["engine"] != "cpu":
+    on_cpu = record.settings["engine"] == "cpu"  # whatever GPUs the launch has
+    names = ("threads", "workers") if on_cpu else ("threads", "workers", "gpus")
+    compute: Compute = {name: given[name] for name in names if name in given}
+    if "device" in given and not on_cpu:
         compute["device"] = "cpu" if given["device"] == "cpu" else "cuda"
     return compute
 

@@ -14,6 +14,7 @@ from routelab.engines.base import Engine
 from routelab.engines.catalogue import engine_for
 from routelab.engines.draws import Draws
 from routelab.engines.memory import is_out_of_memory
+from routelab.engines.precision import matmul_precision
 from routelab.engines.rollout import roll_out
 from routelab.errors import InputError, RunError
 from routelab.evaluation.beam import beam_search
@@ -32,6 +33,7 @@ class Solutions(NamedTuple):
 
 
 @torch.no_grad()
+@matmul_precision("float32", "cuda")
 def solve(
     policy: Policy,
     instances: Instances,

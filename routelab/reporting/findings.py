@@ -116,11 +116,11 @@ def caveats(results: Results) -> list[str]:
         notes.append(
             f"Runs trained on different devices ({_names(devices)}), so their seconds do not compare."
         )
-    threads = sorted({origin["threads"] for origin in origins if "threads" in origin})
+    threads = sorted({origin.get("threads", "not recorded") for origin in origins})
     if len(threads) > 1 and any(arm.settings.get("budget.seconds") for arm in manifest.arms):
         notes.append(
             f"Runs trained with different numbers of threads ({', '.join(threads)}), so a budget in seconds"
-            " gave some of them more training."
+            " may have given some of them more training."
         )
     return notes
 

@@ -5,8 +5,9 @@ import gc
 import torch
 
 from routelab.config.run import Budget, RunSettings
+from routelab.engines.precision import matmul_precision
 from routelab.errors import InputError
-from routelab.training.loop import explained_memory_errors, matmul_precision
+from routelab.training.loop import explained_memory_errors
 from routelab.training.trainer import Trainer
 
 STEPS = 4  # the cuda engine has built its graphs by then

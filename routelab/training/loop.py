@@ -12,6 +12,7 @@ import torch
 
 from routelab.config.run import RunSettings
 from routelab.engines.memory import is_out_of_memory
+from routelab.engines.precision import matmul_precision
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import save_policy
 from routelab.training.checkpoints import Checkpoints
@@ -168,17 +169,3 @@ def explained_memory_errors() -> Iterator[None]:
             " need it whole): lower train.batch_size, train.trajectories, problem.size or the model's size,"
             " or give the run more of a GPU"
         ) from error
-
-
-@contextmanager
-def matmul_precision(precision: str, device: str) -> Iterator[None]:
-    """The settings are the process's, and the process may go on to other runs."""
-    before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-    tf32 = precision == "tf32" and device != "cpu"
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
-    torch.backends.cudnn.allow_tf32 = tf32  # on by default, for LSTMs too
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before[0])
-        torch.backends.cudnn.allow_tf32 = before[1]

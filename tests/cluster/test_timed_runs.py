@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from routelab.cluster.resources import Allocation
+from routelab.cluster.connection import import_ray, private_ray
+from routelab.cluster.resources import Allocation, Node
 from routelab.cluster.timed_runs import check_timed_runs
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
@@ -12,6 +13,7 @@ from routelab.study.plan import plan_study
 from routelab.study.records import SearchRecord, TrialRecord
 from routelab.study.run_files import read_record, update_record, write_record
 from routelab.study.trial import Trial
+from tests.study_fixtures import finish, start
 
 TIMED = ["run.budget={seconds: 0.05}", "factors=null", "test=[]", "seeds=1"]
 ONE_CORE = {"threads": "1", "workers": "1", "gpus": "0", "device": "cpu"}
@@ -105,3 +107,22 @@ def test_a_killed_run_has_recorded_its_resources_and_the_launch_starts_nothing(r
     code, output = routelab("launch", "tiny.yaml", "--out=study", *options, *(f"--set={s}" for s in TIMED))
     assert (code, "had (cpus: 1, workers: 4, gpus: 0)" in output) == (2, True), output
     assert (read_record(files), folder.manifest.exists()) == (before, False)
+
+
+def test_the_cpu_engine_is_not_bound_by_a_launchs_gpus(folder):
+    store(folder, "run.engine=cpu")
+    assert check(folder, "run.engine=cpu", "seeds=2", gpus=1) is None
+
+
+@pytest.mark.slow
+def test_a_refusal_on_a_joined_cluster_leaves_the_stored_plan(folder):
+    import_ray(None)
+    import ray
+
+    store(folder, provenance=ONE_CORE | {"gpus": "1", "device": "cuda"})
+    before = folder.manifest.read_bytes()
+    command = ["launch", "tiny.yaml", "--out", folder.path, *(f"--set={key}" for key in [*TIMED, "seeds=2"])]
+    with private_ray(Node(2, 0), 1):
+        code, output = finish(start(*command, "--address", ray.get_runtime_context().gcs_address))
+    assert code == 2 and "would not compare" in output, output
+    assert folder.manifest.read_bytes() == before

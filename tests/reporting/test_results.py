@@ -147,6 +147,16 @@ def test_caveats_name_wrong_test_files_and_mixed_threads(with_store):
     assert "different numbers of threads (1, 2)" in notes
 
 
+def test_a_timed_run_that_lost_its_record_of_threads_is_named(with_store):
+    manifest = plan(PAIR, seeds=1)
+    manifest.arms[0].settings["budget.seconds"] = 8
+    folder = write_study(with_store, manifest)
+    for provenance, arm in zip(({"threads": "2"}, {}), manifest.arms, strict=True):
+        files = folder.run(arm.run_keys[0])
+        save(files.record, read_record(files).model_copy(update={"provenance": provenance}))
+    assert "threads (2, not recorded)" in " ".join(caveats(load_results(with_store)))
+
+
 def test_an_arm_that_shares_the_controls_runs_is_called_identical(with_store):
     manifest = plan(PAIR)
     manifest.arms[1].run_keys = manifest.arms[0].run_keys
