@@ -1,6 +1,7 @@
 """Starting a private Ray on loopback, or joining a cluster. Ray is imported once its options are set."""
 
 import contextlib
+import gc
 import logging
 import os
 import secrets
@@ -84,7 +85,7 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
         living = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         yield [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in living]
     finally:
-        ray.shutdown()
+        _disconnect()
 
 
 @contextmanager
@@ -157,10 +158,21 @@ def _keeping_handlers() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-def _shut_down(scratch: str) -> None:
-    """End our own child processes that name the scratch folder, and all that they started."""
+def _disconnect() -> None:
+    """Ray ends the process if a thread, such as the recorder's, frees one of its objects meanwhile."""
     import ray
 
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown(wait_for_processes=True)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _shut_down(scratch: str) -> None:
+    """End our own child processes that name the scratch folder, and all that they started."""
     started = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
@@ -169,7 +181,7 @@ def _shut_down(scratch: str) -> None:
                 # Ray would wait a second for each daemon to heed SIGTERM. Disconnecting needs only these.
                 if child.name() not in ("raylet", "gcs_server"):
                     child.kill()
-    ray.shutdown(wait_for_processes=True)
+    _disconnect()
     for process in started:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
