@@ -1,8 +1,8 @@
-# ablations/baseline.yaml with five seeds, at the budget that 40 minutes of two cores allow.
+# ablations/baseline.yaml with five seeds, at a budget of half an hour on two cores.
 extends: ../../ablations/baseline.yaml
 name: baseline_long
 run:
-  budget: {instances: 140_800}
+  budget: {instances: 128_000}
   train: {schedule: steps}  # a lower rate at the end, so that the last updates add less noise
   validation: {instances: 256, points: 10}
 seeds: 5
