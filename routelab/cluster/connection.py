@@ -1,7 +1,6 @@
 """Starting a private Ray on loopback, or joining a cluster. Ray is imported once its options are set."""
 
 import contextlib
-import gc
 import logging
 import os
 import secrets
@@ -19,6 +18,7 @@ import psutil
 
 from routelab.cluster.resources import Node
 from routelab.errors import InputError
+from routelab.garbage import collector_paused
 
 USER_HOME = "ROUTELAB_USER_HOME"  # where workers of a private Ray find the real home folder
 CONNECT_SECONDS = 10
@@ -162,13 +162,8 @@ def _disconnect() -> None:
     """Ray ends the process if a thread, such as the recorder's, frees one of its objects meanwhile."""
     import ray
 
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         ray.shutdown(wait_for_processes=True)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _shut_down(scratch: str) -> None:

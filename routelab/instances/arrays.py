@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from routelab.garbage import collector_paused
 from routelab.instances.types import Instances
 from routelab.instances.unpickling import load_npz, load_pickle, load_tensors, numbers
 from routelab.instances.validation import MAX_ARRAY_BYTES, check_size, reading, valid_instances
@@ -22,7 +23,8 @@ def read_arrays(path: Path) -> list[Instances]:
     """The file's instances in order, in runs of one size."""
     with reading(path, MAX_ARRAY_BYTES):
         if path.suffix.lower() == ".pkl":
-            return _from_records(load_pickle(path))
+            with collector_paused():  # or it walks a million small lists again and again
+                return _from_records(load_pickle(path))
         if path.suffix.lower() == ".npz":
             return [_from_named(load_npz(path), "locs", "depot", "demand")]
         content = load_tensors(path)
