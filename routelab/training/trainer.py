@@ -23,6 +23,7 @@ from routelab.policy.encoder import BatchNorm
 from routelab.policy.initialisation import build_part, derived_seed
 from routelab.problems.base import Batch
 from routelab.training.baselines import Baseline
+from routelab.training.clock import working_seconds
 from routelab.training.loss import Samples, log_likelihood, normalised
 from routelab.training.schedule import learning_rate
 from routelab.training.shared_solving import solved_costs
@@ -70,6 +71,8 @@ class Trainer:
         self._piece_limit = train.batch_size  # lowered when memory runs out
         self.steps = self.instances_seen = 0
         self.seconds = 0.0
+        # A GPU works on while its host waits for a core.
+        self._clock = working_seconds if device.type == "cpu" else time.perf_counter
 
     @property
     def instance_budget(self) -> int | None:
@@ -92,7 +95,7 @@ class Trainer:
 
     def step(self) -> dict[str, float]:
         """Train on the stream's next batch. Returns the step's metrics."""
-        started, train = time.perf_counter(), self.settings.train
+        started, train = self._clock(), self.settings.train
         count = train.batch_size
         if self.instance_budget is not None:
             count = min(count, self.instance_budget - self.instances_seen)
@@ -118,7 +121,7 @@ class Trainer:
         self.steps += 1
         self.instances_seen += count
         self.baseline.after_step(self.policy, self.progress)
-        self.seconds += self.team.largest(time.perf_counter() - started)
+        self.seconds += self.team.largest(self._clock() - started)
         metrics = {"train/cost": cost, "train/loss": loss, "train/lr": rate, "train/gradient_norm": norms[0]}
         return metrics | ({"train/regret_share": regrets / moves} if self.settings.model.regret else {})
 
