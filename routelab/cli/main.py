@@ -13,7 +13,7 @@ import typer
 
 import routelab
 from routelab.cli import submit
-from routelab.errors import InputError, RunError
+from routelab.errors import InputError, RunError, check_system
 
 COMMANDS = ("launch", "status", "report", "ui", "train", "evaluate", "submit", "init", "settings")
 
@@ -50,9 +50,10 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     """Exit 0 when all is done, 1 when a run failed, 2 on bad input, 130 or 143 when interrupted."""
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # a Ray job inherits its node's mask
     try:
+        check_system()
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # a Ray job inherits its node's mask
         build_app()(prog_name="routelab")
     except (InputError, RunError, OSError) as error:
         from routelab.tracking.location import without_credentials

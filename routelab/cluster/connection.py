@@ -7,6 +7,7 @@ import secrets
 import signal
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from typing import Any
 import psutil
 
 from routelab.cluster.resources import Node
-from routelab.errors import InputError
+from routelab.errors import InputError, check_system
 from routelab.garbage import collector_paused
 
 USER_HOME = "ROUTELAB_USER_HOME"  # where workers of a private Ray find the real home folder
@@ -28,12 +29,14 @@ _LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under
 
 # Despite its name this also holds on Linux. Unless it is 0, Ray listens on every interface.
 _OPEN_TO_NETWORK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-LOOPBACK = {_OPEN_TO_NETWORK: "0", "GLOO_SOCKET_IFNAME": "lo"}
+# Ray would lower its workers' priority by 15, and they would then give way to any other work.
+KEEP_PRIORITY = {"RAY_worker_niceness": "0"}
 # A head sends one report even with the statistics off, so it is given nowhere to send it.
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0"}
 _ALWAYS = NO_REPORTS | {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner at any verbosity
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, each worker would build its own environment
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would report SIGTERM as a crash
     # The study's folder is the record of a launch, and the launch handles signals.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -43,11 +46,17 @@ _ALWAYS = NO_REPORTS | {
 }
 
 
+def loopback() -> dict[str, str]:
+    """The environment that keeps Ray and gloo on this machine."""
+    return {_OPEN_TO_NETWORK: "0", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
 def import_ray(address: str | None) -> None:
     """Call this before anything else imports Ray, which reads some options only then."""
+    check_system()
     os.environ.update(_ALWAYS)
     if address is None:
-        os.environ[_OPEN_TO_NETWORK] = LOOPBACK[_OPEN_TO_NETWORK]
+        os.environ[_OPEN_TO_NETWORK] = "0"
     import ray.tune
     from ray._private import ray_constants
 
@@ -78,7 +87,7 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
     import ray
 
     try:
-        _init(address=address)
+        _init(address=address, runtime_env={"env_vars": KEEP_PRIORITY})
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"--address {address}: {error}") from None
     try:
@@ -96,7 +105,7 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
     with _environment(token), daemon_home() as home:
         try:
-            with _environment(home | pools | LOOPBACK):
+            with _environment(home | pools | loopback() | KEEP_PRIORITY):
                 _init(
                     address="local",
                     num_cpus=machine.cpus,

@@ -1,5 +1,6 @@
 """Checks each node of a joined cluster before any run starts."""
 
+import hashlib
 import uuid
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,17 @@ def _check_nodes(plan: Plan, folder: StudyFolder) -> None:
     named += [arm.settings.model.checkpoint or "" for arm in plan.study.arms]
     inputs = [name for name in named if Path(name).is_absolute()]
     marker = folder.path / f".seen-{uuid.uuid4().hex}"
-    ours = (routelab.__version__, routelab.NUMERICS_VERSION)
 
-    # Ray sends a nested function by value, so it also runs where routelab is missing.
+    # Ray sends nested functions by value, so they also run where routelab is missing or older.
+    def identity(package: Any) -> str:
+        """Two checkouts can bear one version, so the source is compared too."""
+        root, source = Path(package.__file__).parent, hashlib.sha256()
+        for path in sorted(root.rglob("[!.]*.py")):
+            source.update(path.relative_to(root).as_posix().encode() + path.read_bytes())
+        return f"{package.__version__} (source {source.hexdigest()[:12]})"
+
+    ours = identity(routelab)
+
     def fault() -> str | None:
         import importlib
         import os
@@ -42,8 +51,8 @@ def _check_nodes(plan: Plan, folder: StudyFolder) -> None:
             there = importlib.import_module("routelab")
         except ImportError:
             return "has no routelab installed"
-        if (theirs := (there.__version__, there.NUMERICS_VERSION)) != ours:
-            return "has routelab {} (numerics {}), but the driver has {} (numerics {})".format(*theirs, *ours)
+        if (theirs := identity(there)) != ours:
+            return f"has routelab {theirs}, but the driver has {ours}; install the same on both"
         if not marker.exists():
             return f"does not see {marker.parent}; --out must be a folder that all nodes share"
         if not os.access(marker.parent, os.W_OK):

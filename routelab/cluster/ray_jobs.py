@@ -38,7 +38,7 @@ class RayJobs:
         self._address = public_uri(address)
         if not address.startswith(("http://", "https://")):
             raise InputError(f"--address {self._address}: expected the dashboard, as in http://HOST:8265")
-        os.environ["RAY_AUTH_MODE"] = "token"
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
         for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray lets these overrule an argument
             os.environ.pop(name, None)
         from ray.job_submission import JobSubmissionClient

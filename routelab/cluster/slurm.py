@@ -9,7 +9,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from routelab.cluster.connection import LOOPBACK
+from routelab.cluster.connection import loopback
 from routelab.cluster.nodes import running_node, wait_for_nodes
 from routelab.cluster.schedulers import Machines, checked, job_name
 from routelab.cluster.shipment import Order
@@ -81,7 +81,7 @@ def run_allocation(arguments: list[str]) -> int:
     hosts = subprocess.check_output(["scontrol", "show", "hostnames"], text=True).split()
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32), PYTHONUNBUFFERED="1")
     if len(hosts) == 1:
-        os.environ.update(LOOPBACK)
+        os.environ.update(loopback())
     with ExitStack() as stack:
         address = stack.enter_context(running_node(_cpus(), host=_own_address(hosts)))
         if others := len(hosts) - 1:

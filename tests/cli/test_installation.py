@@ -4,11 +4,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[2]
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
@@ -57,3 +59,10 @@ def test_init_keeps_a_users_edits(routelab):
     Path("mine/ablations/regret.yaml").write_text("edited")
     assert "kept  mine/ablations/regret.yaml" in routelab("init", "mine")[1]
     assert Path("mine/ablations/regret.yaml").read_text() == "edited"
+
+
+def test_libraries_whose_private_names_are_used_have_a_ceiling():
+    listed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    allowed = {each.name: each.specifier for each in map(Requirement, listed)}
+    assert [name for name in ("ray", "torch", "optuna") if "99" in allowed[name]] == []
+    assert "1.4" not in allowed["sqlalchemy"]

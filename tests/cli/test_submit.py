@@ -6,6 +6,8 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import jsonschema
@@ -13,6 +15,7 @@ import pytest
 import yaml
 
 from routelab.cluster.shipment import unpack
+from tests.study_fixtures import finish, start
 
 AWKWARD = "a $(touch pwned) `touch pwned` 'b' \"c\"\n#SBATCH --nodes=9"
 SECRET_URI = "postgresql://ann:hunter2@db/mlflow"
@@ -113,3 +116,23 @@ def test_a_dashboard_that_is_not_there_is_explained(workplace, monkeypatch):
         command = [sys.executable, "-m", "routelab", "submit", "tiny.yaml", *options]
         done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "Failed to connect" in done.stderr, "hunter2" in done.stderr) == (2, True, False)
+
+
+def test_a_cluster_without_tokens_is_asked_without_one(workplace, monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    (workplace / ".ray").mkdir()
+    (workplace / ".ray" / "auth_token").write_text("of-another-cluster")
+    monkeypatch.setenv("HOME", str(workplace))
+    sent = []
+
+    class Dashboard(BaseHTTPRequestHandler):
+        def do_GET(self):
+            sent.append(self.headers.get("Authorization"))
+            self.send_error(500)
+
+    with HTTPServer(("127.0.0.1", 0), Dashboard) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        finish(start("submit", "tiny.yaml", "--to=ray", f"--address=http://127.0.0.1:{server.server_port}"))
+        server.shutdown()
+    assert set(sent) == {None}
