@@ -65,13 +65,13 @@ def load_results(
 
 
 def load_policy(path: str | Path, plugins: Iterable[str | Path] | None = None) -> "Policy":
-    """A policy of routelab, AM, POMO or LCH-Regret, on the CPU. `plugins` replace those loaded before."""
-    from routelab.config.plugin_files import read_plugin, use_plugins
+    """A policy of routelab, AM, POMO or LCH-Regret, on the CPU. `plugins` are the files that it needs."""
+    from routelab.config.plugin_files import read_plugin
+    from routelab.config.registry import Registry
     from routelab.evaluation import policy_files
 
-    if plugins is not None:
-        use_plugins(read_plugin(Path(plugin)) for plugin in plugins)
-    return policy_files.load_policy(Path(path))
+    registry = Registry(tuple(read_plugin(Path(plugin)) for plugin in plugins or ()))
+    return policy_files.load_policy(Path(path), registry)
 
 
 def solve(

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from routelab.config.decoding import Decoding
-from routelab.config.plugin_files import use_plugins
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.solving import solve
@@ -67,8 +66,6 @@ def nearest(problem, model, seed):
 def examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
-    yield
-    use_plugins([])
 
 
 def settings_with(plugin, *overrides):
@@ -143,7 +140,6 @@ def test_other_kinds_train_together_and_repeat_exactly(tmp_path):
     first = validation_costs(settings, tmp_path / "a")
     torch.manual_seed(5)
     assert validation_costs(settings, tmp_path / "b") == first and first[1] < first[0]
-    use_plugins([])
     with pytest.raises(InputError, match="needs the plug-in that adds blur"):
         load_policy(tmp_path / "a" / "policy.pt")
 
@@ -151,7 +147,7 @@ def test_other_kinds_train_together_and_repeat_exactly(tmp_path):
 def test_a_whole_policy_runs_on_the_plain_engine(tmp_path):
     settings = settings_with(written(EVERY_KIND), "model.policy=nearest", "problem.name=tsp")
     assert validation_costs(settings, tmp_path)[2] == "plain"
-    assert load_policy(tmp_path / "policy.pt").decoder.sharpness > 1.05
+    assert load_policy(tmp_path / "policy.pt", settings.registry).decoder.sharpness > 1.05
 
 
 @pytest.mark.parametrize("regret", ["off", "on"])
@@ -179,7 +175,11 @@ def test_the_pointer_network_learns_and_keeps_each_beams_state(regret, tmp_path)
         ("def broken(:", "", r"mine\.py, line 3: SyntaxError"),
         ("x = 1", "", r"mine\.py: it adds nothing"),
         ("@plugins.loss\ndef mine(samples): ...", "", r"line 3: .*give it a lower-case name"),
-        ('@plugins.baseline("pomo")\nclass Mine: ...', "", r"line 3: the name pomo is taken"),
+        (
+            '@plugins.baseline("my")\n@plugins.loss("my")\nclass Mine: ...',
+            "",
+            r"line 3: the name my is taken",
+        ),
         ('@plugins.loss("mine")\ndef mine(samples, *, k=1): ...', "", r"line 3: the setting k needs a type"),
         (
             '@plugins.loss("mine")\ndef mine(samples):\n    return samples.costs',

@@ -41,7 +41,8 @@ def evaluate(
     """Score a policy: costs, and gaps to the best known solutions."""
     from pydantic import ValidationError
 
-    from routelab.config.plugin_files import read_plugin, use_plugins
+    from routelab.config.plugin_files import read_plugin
+    from routelab.config.registry import Registry
     from routelab.config.scoring import ScoringSettings
 
     if engine not in ("auto", "plain", "cpu", "cuda"):
@@ -57,8 +58,8 @@ def evaluate(
     if temperature != 1 and tests[0].mode != "sample":
         raise InputError("--temperature: it applies only to --decode sample:N")
 
-    use_plugins(map(read_plugin, plugin or []))
+    registry = Registry(tuple(map(read_plugin, plugin or [])))
     from routelab.cli.scores import Outputs, score_and_show
 
     outputs = Outputs(table=out, solutions=tours, pictures=draw)
-    score_and_show(checkpoint, tests, outputs, engine=engine, device=device, threads=threads)
+    score_and_show(checkpoint, registry, tests, outputs, engine=engine, device=device, threads=threads)

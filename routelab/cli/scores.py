@@ -15,6 +15,7 @@ from joblib import cpu_count  # type: ignore[import-untyped]
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.engines.catalogue import engine_for
 from routelab.errors import InputError
@@ -55,6 +56,7 @@ class Outputs:
 
 def score_and_show(
     checkpoint: Path,
+    registry: Registry,
     tests: list[ScoringSettings],
     outputs: Outputs,
     *,
@@ -65,10 +67,10 @@ def score_and_show(
     workers = min(threads or cpu_count(), cpu_count())
     if threads:
         torch.set_num_threads(workers)
-    policy = load_policy(checkpoint).to(_device(device, engine))
+    policy = load_policy(checkpoint, registry).to(_device(device, engine))
     engine_for(policy, engine)  # refuses a mismatch before any reference is solved
-    check_reference(tests[0], policy.problem_name)
-    datasets = [load_dataset(test.data, test.limit, policy.problem.data) for test in tests]
+    check_reference(tests[0], policy.problem_name, registry)
+    datasets = [load_dataset(test.data, test.limit, policy.problem.data, registry) for test in tests]
     names = [name for dataset in datasets for name in dataset.names]
     if tests[0].reference not in ("auto", "none") and len(set(names)) < len(names):
         raise InputError("--reference: the sets name their instances alike, so score them one at a time")

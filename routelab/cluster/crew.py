@@ -19,8 +19,6 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from routelab.cluster.connection import restore_home
 from routelab.cluster.resources import Allocation
-from routelab.config.parts import Plugin
-from routelab.config.plugin_files import plugins_in_use, use_plugins
 from routelab.config.run import RunSettings
 from routelab.training.loop import Outcome, train
 
@@ -41,7 +39,7 @@ def train_together(
             num_gpus=allocation.gpus,
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank),
         )
-        .remote(allocation.cpus, plugins_in_use())
+        .remote(allocation.cpus)
         for rank in range(1, size)
     ]
     calls = [
@@ -58,9 +56,8 @@ def train_together(
 
 
 class _Member:
-    def __init__(self, threads: int, plugins: tuple[Plugin, ...]) -> None:
+    def __init__(self, threads: int) -> None:
         restore_home()
-        use_plugins(plugins)
         torch.set_num_threads(threads)
 
     def train(

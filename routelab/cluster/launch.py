@@ -8,7 +8,6 @@ from functools import partial
 from routelab.cluster.connection import check_address, import_ray, joined_ray, private_ray
 from routelab.cluster.resources import allocate, this_machine
 from routelab.cluster.timed_runs import check_timed_runs
-from routelab.config.plugin_files import use_plugins
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import JobQueue, JobSource
@@ -46,7 +45,6 @@ def run_study(
 ) -> Launched:
     """Train and score what the folder lacks, and mirror it to MLflow. Ray starts only if there is work."""
     display, machine = display or Display(), this_machine()
-    use_plugins(plan.plugins)  # another study may have been loaded since
     _check_folder(folder)
     if tracking_uri:
         check_uri(tracking_uri)
@@ -119,7 +117,9 @@ def _prepare_tests(plan: Plan, folder: StudyFolder, workers: int, display: Displ
         if not folder.references(key).exists():
             from routelab.study.held_out import prepare_test
 
-            for notice in prepare_test(folder, key, test, workers, partial(display.references, test.title)):
+            for notice in prepare_test(
+                folder, key, test, plan.registry, workers, partial(display.references, test.title)
+            ):
                 display.notice(notice)
 
 

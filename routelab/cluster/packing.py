@@ -9,7 +9,6 @@ import ray
 
 from routelab.cluster.preflight import on_node, working_nodes
 from routelab.cluster.resources import MOST_PER_GPU, Allocation, Node, allocate, count_slots, grown
-from routelab.config.plugin_files import plugins_in_use, use_plugins
 from routelab.config.run import RunSettings
 from routelab.errors import RunError
 from routelab.study.folder import StudyFolder
@@ -44,14 +43,11 @@ def _nodes_have_cuda() -> bool:
 def memory_share(runs: list[RunSettings]) -> float:
     """Measured on each kind of card, in a process that has it to itself."""
 
-    plugins = plugins_in_use()
-
     def measure() -> float:
         import torch
 
         from routelab.training.footprint import peak_gpu_memory
 
-        use_plugins(plugins)
         try:
             return max(map(peak_gpu_memory, runs)) / int(torch.cuda.get_device_properties(0).total_memory)
         except RunError:  # the run itself will report it

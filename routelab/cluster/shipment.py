@@ -16,6 +16,7 @@ from typing import Any
 from pydantic import BaseModel
 
 import routelab
+from routelab.config.plugin_files import read_plugin
 from routelab.config.yaml_files import Key, overridden, read_document
 from routelab.errors import InputError
 from routelab.files import replacing
@@ -109,7 +110,16 @@ def _yaml_inputs(path: Path, overrides: list[str]) -> Iterator[Path]:
         roles = _PATH_KEYS & {word for part in key for word in str(part).split(".")}
         if roles and (named := _relative_path(document.origin(key).folder, text)):
             is_space = roles == {"space"} and len(key) <= 3  # search.space, or an entry of it
+            if roles == {"plugins"}:
+                yield from _with_local_modules(named)
+                continue
             yield from _yaml_inputs(named, []) if is_space else _with_companions(named, roles)
+
+
+def _with_local_modules(path: Path) -> Iterator[Path]:
+    yield path
+    for file in read_plugin(path).files[1:]:  # found from the real file, of which `path` may be a link
+        yield Path(os.path.normpath(path.parent / os.path.relpath(file, path.resolve().parent)))
 
 
 def _with_parents(path: Path, parents: tuple[str, ...]) -> Iterator[Path]:

@@ -11,6 +11,7 @@ from typing import Any
 from routelab.config.base import flatten, merge
 from routelab.config.messages import explaining, nearest, setting_keys, unknown_key
 from routelab.config.presets import resolve_run
+from routelab.config.registry import Registry
 from routelab.config.run import ADJUSTABLE, RunSettings
 from routelab.config.schema import run_schema
 from routelab.config.study import MAX_ARMS, MAX_RUNS, StudySettings
@@ -18,7 +19,7 @@ from routelab.config.yaml_files import Document, Key, nest
 from routelab.errors import InputError
 
 # Gives the model settings that a checkpoint's weights imply.
-ArchitectureReader = Callable[[Path], dict[str, Any]]
+ArchitectureReader = Callable[[Path, Registry], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,16 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def resolve(given: Document) -> RunSettings:
-    with explaining(given, run_schema()):
-        return resolve_run(given.values)
+def resolve(given: Document, registry: Registry) -> RunSettings:
+    with explaining(given, run_schema(registry)):
+        return resolve_run(given.values, registry)
 
 
 def with_checkpoint(
-    layer: Document, read_architecture: ArchitectureReader, shared: Mapping[str, Any] | None = None
+    layer: Document,
+    registry: Registry,
+    read_architecture: ArchitectureReader,
+    shared: Mapping[str, Any] | None = None,
 ) -> Document:
     """Make the layer's `model.checkpoint` absolute, and lay its architecture under the layer's keys.
 
@@ -69,7 +73,7 @@ def with_checkpoint(
     if not path.exists():
         raise layer.error(key, f"there is no file {path}")
     try:
-        architecture = read_architecture(path)
+        architecture = read_architecture(path, registry)
     except InputError as error:
         raise layer.error(key, str(error)) from None
     written = flatten(merge(shared or {}, layer.values))
@@ -81,23 +85,25 @@ def with_checkpoint(
     )
 
 
-def expand_arms(study: StudySettings, document: Document, read_architecture: ArchitectureReader) -> list[Arm]:
+def expand_arms(
+    study: StudySettings, document: Document, registry: Registry, read_architecture: ArchitectureReader
+) -> list[Arm]:
     """The arms in order: the last factor varies fastest."""
     factors = {factor: levels for factor, levels in (study.factors or {}).items() if levels}
-    _check_factors(list(factors), document)
+    _check_factors(list(factors), document, registry)
     block = "arms" if study.arms else "factors"
     count = len(study.arms) if study.arms else math.prod(map(len, factors.values()))
     if count > MAX_ARMS or count * len(study.seeds) > MAX_RUNS:
         size = f"{count:,} arms with {len(study.seeds):,} seeds"
         raise document.error((block,), f"{size} are past the limit of {MAX_ARMS} arms and {MAX_RUNS:,} runs")
 
-    shared = with_checkpoint(document.moved(study.run, ("run",)), read_architecture)
+    shared = with_checkpoint(document.moved(study.run, ("run",)), registry, read_architecture)
     layers = _named_layers(study, document) if study.arms else _grid_layers(factors, document)
     _check_overrides_matter(shared, [layer for _, _, layer in layers], block)
     arms: dict[str, Arm] = {}
     for name, levels, layer in layers:
-        given = shared.under(with_checkpoint(layer, read_architecture, study.run))
-        arm = Arm(name or study.name, levels, given, resolve(given))
+        given = shared.under(with_checkpoint(layer, registry, read_architecture, study.run))
+        arm = Arm(name or study.name, levels, given, resolve(given, registry))
         settings, unused = effective_settings(arm.settings), arm.settings.unused_keys()
         twin = arms.setdefault(repr([item for item in settings.items() if item[0] not in unused]), arm)
         if twin is not arm:
@@ -172,8 +178,8 @@ def _grid_name(levels: dict[str, str]) -> str:
     )
 
 
-def _check_factors(factors: list[str], document: Document) -> None:
-    known = setting_keys(run_schema())
+def _check_factors(factors: list[str], document: Document, registry: Registry) -> None:
+    known = setting_keys(run_schema(registry))
     for factor in factors:
         if factor not in known:
             raise document.error(("factors", factor), unknown_key(factor, known, known))

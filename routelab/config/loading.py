@@ -8,7 +8,8 @@ from typing import Any
 
 from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
 from routelab.config.messages import explaining, setting_keys
-from routelab.config.plugin_files import read_plugin, use_plugins
+from routelab.config.plugin_files import read_plugin
+from routelab.config.registry import Registry
 from routelab.config.run import RunSettings, default_capacity
 from routelab.config.scoring import ScoringSettings, is_named_set
 from routelab.config.study import StudySettings
@@ -40,8 +41,8 @@ def load_study(
         settings = StudySettings.model_validate(
             {"name": path.stem if isinstance(path, Path) else "study"} | given
         )
-    _use_listed_plugins(document)
-    arms = expand_arms(settings, document, read_architecture)
+    registry = _listed_plugins(document)
+    arms = expand_arms(settings, document, registry, read_architecture)
     control = find_control(settings, arms, document)
     tests = [_default_test(control)] if settings.test is None else _located_tests(settings.test, document)
     search, arms, control = add_search(settings, document, arms, control)
@@ -54,17 +55,17 @@ def load_run(path: Path | None, overrides: Sequence[str], read_architecture: Arc
     for block in ("factors", "arms"):
         if document.values.get(block):
             raise document.error((block,), "train runs one configuration; use launch for a study")
-    _use_listed_plugins(document)
+    registry = _listed_plugins(document)
     document.values.pop("plugins", None)
     if isinstance(document.values.get("run"), dict):
         for key in document.values.keys() - StudySettings.model_fields.keys():
             raise document.error((key,), "beside a `run:` block this has no effect; indent it under `run:`")
         document = document.moved(document.values["run"], ("run",))
-    given = with_checkpoint(reduce(overridden, overrides, document), read_architecture)
-    return Arm(path.stem if path else "run", {}, given, resolve(given))
+    given = with_checkpoint(reduce(overridden, overrides, document), registry, read_architecture)
+    return Arm(path.stem if path else "run", {}, given, resolve(given, registry))
 
 
-def _use_listed_plugins(document: Document) -> None:
+def _listed_plugins(document: Document) -> Registry:
     names = document.values.get("plugins") or []
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise document.error(("plugins",), "expected a list of files, as in [my_idea.py]")
@@ -73,7 +74,7 @@ def _use_listed_plugins(document: Document) -> None:
         plugins = [read_plugin(path) for path in paths]
     except InputError as error:
         raise document.error(("plugins",), str(error)) from None
-    use_plugins(plugins)
+    return Registry(tuple(plugins))
 
 
 def _default_test(control: Arm) -> ScoringSettings:

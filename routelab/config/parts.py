@@ -1,14 +1,13 @@
 """The parts that a run names, such as its baseline or its loss: built in, or from plug-ins."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from routelab.config.base import Settings
-from routelab.errors import InputError
+from routelab.config.plugin_modules import Plugin
 
 # Kind -> the block and the key that choose a part of it.
 KINDS = {
@@ -48,14 +47,6 @@ Options = dict[str, dict[str, Any]]  # a part's name -> its own settings
 
 
 @dataclass(frozen=True)
-class Plugin:
-    """A plug-in's file travels by content, so that workers run exactly what the run keys hashed."""
-
-    path: str
-    source: bytes
-
-
-@dataclass(frozen=True)
 class Part:
     kind: str
     name: str
@@ -68,46 +59,18 @@ class Part:
     def place(self) -> str:
         return f"{self.plugin.path}, line {self.line}" if self.plugin else "routelab"
 
+    @property
+    def family(self) -> str | None:
+        """The built-in part that this is, or is a subclass of."""
+        if self.plugin is None:
+            return self.name
+        names = {f"routelab.{target}": name for name, target in _BUILT_IN[self.kind].items()}
+        bases = (f"{base.__module__}:{base.__name__}" for base in getattr(self.target, "__mro__", ()))
+        return next((names[base] for base in bases if base in names), None)
+
     def bound(self, options: Mapping[str, Mapping[str, Any]]) -> Callable[..., Any]:
         target = resolve_name(f"routelab.{self.target}") if isinstance(self.target, str) else self.target
         return partial(target, **options.get(self.name, {}))
 
 
-_BUILT_IN_PARTS = [
-    Part(kind, name, target) for kind, row in _BUILT_IN.items() for name, target in row.items()
-]
-_parts = _BUILT_IN_PARTS
-
-
-def set_plugin_parts(added: Iterable[Part]) -> None:
-    """Make these the only plug-in parts of this process."""
-    global _parts
-    parts = list(_BUILT_IN_PARTS)
-    for part in added:
-        # Names are unique across kinds, because a part's options stand under its name alone.
-        if twin := next((other for other in parts if other.name == part.name), None):
-            raise InputError(f"{part.place}: the name {part.name} is taken by a {twin.kind} of {twin.place}")
-        parts.append(part)
-    _parts = parts
-
-
-def parts_of(kind: str) -> dict[str, Part]:
-    return {part.name: part for part in _parts if part.kind == kind}
-
-
-def find_part(kind: str, name: str) -> Part:
-    if name not in parts_of(kind):
-        raise InputError(f"there is no {kind.replace('_', ' ')} {name}; is its plug-in missing?")
-    return parts_of(kind)[name]
-
-
-def chosen_parts(settings: Settings) -> list[Part]:
-    """The parts that a run's settings name."""
-    names = {kind: getattr(getattr(settings, block), key) for kind, (block, key) in KINDS.items()}
-    return [find_part(kind, name) for kind, text in names.items() for name in text.split("+")]
-
-
-def data_of(problem: object) -> str:
-    """The kind of instances that a problem is posed on: cvrp or tsp."""
-    part = parts_of("problem").get(str(problem))
-    return str(inspect.getattr_static(part.target, "data") if part and part.plugin else problem)
+BUILT_IN_PARTS = [Part(kind, name, target) for kind, row in _BUILT_IN.items() for name, target in row.items()]

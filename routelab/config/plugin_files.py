@@ -1,14 +1,11 @@
 """Runs plug-in files and collects the parts that they mark."""
 
-import hashlib
 import inspect
-import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -16,15 +13,13 @@ from typing import Any, TypeVar
 from pydantic import create_model
 
 from routelab.config.base import Settings
-from routelab.config.parts import Part, Plugin, set_plugin_parts
+from routelab.config.parts import Part
+from routelab.config.plugin_modules import Collector, Importer, Plugin, read_source
 from routelab.errors import InputError
 
-MAX_BYTES = 1_000_000
 _MARKS = "__routelab_parts__"
 
 Target = TypeVar("Target", bound=Callable[..., Any])
-
-_in_use: tuple[Plugin, ...] = ()
 
 
 def marker(kind: str) -> Callable[[str], Callable[[Target], Target]]:
@@ -48,30 +43,14 @@ def marker(kind: str) -> Callable[[str], Callable[[Target], Target]]:
 
 
 def read_plugin(path: Path) -> Plugin:
-    try:
-        with path.open("rb") as file:
-            source = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if path.suffix != ".py" or len(source) > MAX_BYTES:
-        raise InputError(f"{path}: a plug-in is one .py file of at most {MAX_BYTES:,} bytes")
-    return Plugin(str(path), source)
-
-
-def plugins_in_use() -> tuple[Plugin, ...]:
-    return _in_use
-
-
-def use_plugins(plugins: Iterable[Plugin]) -> None:
-    """Make these the only plug-ins of this process."""
-    global _in_use
-    if (wanted := tuple(plugins)) != _in_use:
-        set_plugin_parts([part for plugin in wanted for part in _run(plugin)])
-        _in_use = wanted
+    """The file with the local modules that it imports. Finding those runs it."""
+    collector = Collector(read_source("", path.resolve()))
+    with blaming(collector.loaded_paths(), str(path)):
+        return collector.collect()
 
 
 @contextmanager
-def blaming(plugins: Sequence[Plugin], otherwise: str) -> Iterator[None]:
+def blaming(files: Iterable[str], otherwise: str) -> Iterator[None]:
     """Turn any error into one that names the plug-in's line, or `otherwise` if none is in the traceback."""
     try:
         yield
@@ -79,23 +58,19 @@ def blaming(plugins: Sequence[Plugin], otherwise: str) -> Iterator[None]:
         lines = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError):
             lines.append((error.filename or "", error.lineno))
-        paths = {plugin.path for plugin in plugins}
+        paths = set(files)
         places = [otherwise] + [f"{path}, line {line}" for path, line in lines if path in paths and line]
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{places[-1]}: {cause}") from error
 
 
-def _run(plugin: Plugin) -> list[Part]:
-    module = ModuleType(f"routelab_plugin_{hashlib.sha256(plugin.source).hexdigest()[:16]}")
-    module.__file__, sys.modules[module.__name__] = plugin.path, module
-    with blaming([plugin], plugin.path):
-        code = compile(plugin.source, plugin.path, "exec", dont_inherit=True)
-        # Tracebacks then show this very text, also on a node that lacks the file.
-        linecache.cache[plugin.path] = (0, None, decode_source(plugin.source).splitlines(True), plugin.path)
-        exec(code, vars(module))
+def run_plugin(plugin: Plugin, loaded: dict[str, ModuleType]) -> list[Part]:
+    """The parts that it marks. Its modules are added to `loaded`."""
+    with blaming(plugin.files, plugin.path):
+        module = Importer(plugin.modules, loaded).run(plugin.main)
     parts = []
     for kind, name, target, line in vars(module).get(_MARKS, []):
-        with blaming([plugin], f"{plugin.path}, line {line}"):
+        with blaming(plugin.files, f"{plugin.path}, line {line}"):
             if kind == "problem" and getattr(target, "data", None) not in ("cvrp", "tsp"):
                 raise InputError('a problem is a class with data = "cvrp" or "tsp"')
             parts.append(Part(kind, name, target, plugin, line, _own_settings(name, target)))

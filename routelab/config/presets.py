@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from routelab.config.base import merge
-from routelab.config.parts import KINDS, chosen_parts, data_of
+from routelab.config.parts import KINDS
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import RunSettings, default_capacity
 from routelab.config.schema import run_schema
 
@@ -32,21 +33,21 @@ def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
     return pomo
 
 
-def resolve_run(given: Mapping[str, Any]) -> RunSettings:
+def resolve_run(given: Mapping[str, Any], registry: Registry = NO_PLUGINS) -> RunSettings:
     """Lay the given keys over their preset, and spell out the defaults that depend on other keys.
 
     Raises pydantic's ValidationError.
     """
     problem = given.get("problem")
     problem_name = problem.get("name") if isinstance(problem, Mapping) else None
-    run = run_schema().model_validate(
-        merge(preset_defaults(given.get("preset"), data_of(problem_name)), given)
+    run = run_schema(registry).model_validate(
+        merge(preset_defaults(given.get("preset"), registry.data_of(problem_name)), given), context=registry
     )
-    resolved, chosen = run.model_dump(), {part.name for part in chosen_parts(run)}
+    resolved, chosen = run.model_dump(), {part.name for part in run.parts}
     # The options of a part that this run does not use must not tell it from an otherwise equal run.
     for block in (resolved[name] for name, _ in KINDS.values()):
         block["options"] = {name: own for name, own in block["options"].items() if name in chosen}
     resolved["train"]["trajectories"] = run.trajectories
     if run.problem.data == "cvrp" and run.problem.capacity is None:
         resolved["problem"]["capacity"] = default_capacity(run.problem.size)
-    return RunSettings.model_validate(resolved)
+    return RunSettings.model_validate(resolved, context=registry)

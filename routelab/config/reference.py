@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from routelab.config.arms import shown
+from routelab.config.registry import NO_PLUGINS
 from routelab.config.run import RunSettings
 from routelab.config.schema import run_schema
 from routelab.config.study import StudySettings
@@ -36,7 +37,7 @@ For completion and checks in an editor with the YAML language server, run
 
 def settings_page() -> str:
     lines = [_INTRODUCTION]
-    for title, model in (("Study keys", StudySettings), ("Run keys", run_schema())):
+    for title, model in (("Study keys", StudySettings), ("Run keys", run_schema(NO_PLUGINS))):
         lines += [f"## {title}\n", "| Key | Values | Default | Meaning |", "|---|---|---|---|"]
         for key, entry in _leaves(_inlined(model.model_json_schema())):
             default = f"`{shown(entry['default'])}`" if entry.get("default") not in (None, {}, []) else ""
@@ -47,7 +48,7 @@ def settings_page() -> str:
 
 def editor_schema() -> str:
     """It takes what the reader takes: dotted keys, on and off, 25_600, and the names of plug-ins' parts."""
-    run = _as_typed(_inlined(run_schema().model_json_schema()))
+    run = _as_typed(_inlined(run_schema(NO_PLUGINS).model_json_schema()))
     study = _as_typed(_inlined(StudySettings.model_json_schema()))
     keys = study["properties"]
     keys["run"] = {"$ref": "#/definitions/run", "description": keys["run"]["description"]}

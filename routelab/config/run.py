@@ -1,12 +1,14 @@
 """The settings of one training run."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from routelab.config.base import Count, Settings
+from routelab.config.base import Count, Settings, merge
 from routelab.config.decoding import Decoding
-from routelab.config.parts import Options, data_of, parts_of
+from routelab.config.parts import KINDS, Options, Part
+from routelab.config.registry import NO_PLUGINS, PartSettings
 
 MAX_SIZE = 2_000
 MAX_DEMAND = 9
@@ -33,7 +35,7 @@ def default_capacity(size: int) -> int:
     return 20 if size <= 10 else 30 if size <= 20 else 40 if size <= 50 else 50
 
 
-class ProblemSettings(Settings):
+class ProblemSettings(PartSettings):
     name: str = "cvrp"
     """The routing problem, or a plug-in's."""
     size: Count = Field(default=20, ge=1, le=MAX_SIZE)
@@ -47,10 +49,10 @@ class ProblemSettings(Settings):
 
     @property
     def data(self) -> str:
-        return data_of(self.name)
+        return self.registry.data_of(self.name)
 
 
-class ModelSettings(Settings):
+class ModelSettings(PartSettings):
     policy: str = "attention"
     """The network, or a plug-in's. pointer is an LSTM for the TSP, with no heads, layers or query terms."""
     encoder: str = "attention"
@@ -86,10 +88,10 @@ class ModelSettings(Settings):
 
     @field_validator("query")
     @classmethod
-    def _canonical_query(cls, text: str) -> str:
+    def _canonical_query(cls, text: str, info: ValidationInfo) -> str:
         terms = [term.strip() for term in text.split("+")]
         for term in terms:
-            if term not in (known := parts_of("query_term")):
+            if term not in (known := (info.context or NO_PLUGINS).parts_of("query_term")):
                 raise ValueError(f"unknown query term {term!r}; the terms are {', '.join(known)}")
             if terms.count(term) > 1:
                 raise ValueError(f"the query names {term} twice")
@@ -171,7 +173,7 @@ class ValidationSettings(Decoding):
     """Seed of the validation set, which all runs share."""
 
 
-class RunSettings(Settings):
+class RunSettings(PartSettings):
     """Build these with `presets.resolve_run`, which fills in every default."""
 
     preset: Literal["pomo", "am", "regret", "fast"] = "pomo"
@@ -189,7 +191,21 @@ class RunSettings(Settings):
         """Trajectories sampled per training instance."""
         if self.train.trajectories is not None:
             return self.train.trajectories
-        return max(2, self.problem.size) if self.train.baseline == "pomo" else 1
+        return max(2, self.problem.size) if self._has_pomo_baseline else 1
+
+    @property
+    def _has_pomo_baseline(self) -> bool:
+        return "pomo" in (self.train.baseline, self.registry.find("baseline", self.train.baseline).family)
+
+    @property
+    def parts(self) -> list[Part]:
+        """The parts that this run names."""
+        names = {kind: getattr(getattr(self, block), key) for kind, (block, key) in KINDS.items()}
+        return [self.registry.find(kind, name) for kind, text in names.items() for name in text.split("+")]
+
+    def changed(self, changes: Mapping[str, Any]) -> "RunSettings":
+        """With these nested keys replaced. Defaults that depend on them stay as they were resolved."""
+        return RunSettings.model_validate(merge(self.model_dump(), changes), context=self.registry)
 
     def unused_keys(self) -> dict[str, str]:
         """The keys that nothing in this run reads, each with the reason."""
@@ -216,7 +232,7 @@ class RunSettings(Settings):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if self.train.baseline == "pomo" and self.trajectories < 2:
+        if self._has_pomo_baseline and self.trajectories < 2:
             raise ValueError(
                 "train.baseline: pomo compares an instance's trajectories, so train.trajectories must be"
                 " at least 2; with one trajectory use the rollout baseline"

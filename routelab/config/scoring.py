@@ -7,7 +7,7 @@ from pydantic import Field
 
 from routelab.config.base import Count
 from routelab.config.decoding import Decoding
-from routelab.config.parts import data_of
+from routelab.config.registry import Registry
 from routelab.errors import InputError
 
 
@@ -33,8 +33,8 @@ def is_named_set(spec: str) -> bool:
     return re.fullmatch(r"[A-Za-z]\w+:[^/\\.]*", spec.strip()) is not None
 
 
-def check_reference(scoring: ScoringSettings, problem: str) -> None:
+def check_reference(scoring: ScoringSettings, problem: str, registry: Registry) -> None:
     """Supplied tours and PyVRP answer the plain CVRP and TSP, so another problem's gap to them misleads."""
     from_tours = scoring.reference == "auto" or scoring.reference.lower().endswith((".sol", ".tour", ".pkl"))
-    if from_tours and problem != data_of(problem):
+    if from_tours and registry.find("problem", problem).plugin:
         raise InputError(f"{problem} has no solver; set reference to none, or to a text file of costs")

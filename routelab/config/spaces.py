@@ -1,9 +1,11 @@
 """Reading a search space, and checking it against the arms that it tunes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,6 +13,7 @@ from pydantic import ValidationError
 from routelab.config.arms import Arm, shown
 from routelab.config.base import flatten, merge
 from routelab.config.messages import explaining, setting_keys, unknown_key
+from routelab.config.parts import KINDS
 from routelab.config.presets import resolve_run
 from routelab.config.schema import run_schema
 from routelab.config.search import Parameter
@@ -29,7 +32,7 @@ _NOT_SEARCHABLE = {
 
 
 def load_space(study: StudySettings, document: Document, arms: list[Arm]) -> Space:
-    written, known = _written(document), setting_keys(run_schema())
+    written, known = _written(document), setting_keys(run_schema(arms[0].settings.registry))
     varied = [factor for factor, levels in (study.factors or {}).items() if levels]
     varied += [name for keys in (study.arms or {}).values() for name in flatten(keys or {})]
     space = {}
@@ -67,7 +70,22 @@ def choose(space: Space, arm: Arm, value_of: Callable[[str, Any], Any]) -> dict[
 def with_values(arm: Arm, values: Mapping[str, Any]) -> Arm:
     """The arm as if the user had written these flat keys. Raises pydantic's ValidationError."""
     given = reduce(merge, [nest(name.split("."), value) for name, value in values.items()], arm.given.values)
-    return replace(arm, given=Document(given, arm.given.origins), settings=resolve_run(given))
+    return replace(
+        arm, given=Document(given, arm.given.origins), settings=resolve_run(given, arm.settings.registry)
+    )
+
+
+def part_variants(space: Space, arm: Arm) -> Iterator[Arm]:
+    """Valid versions of the arm that between them hold every part that the space can name."""
+    choosing = {f"{block}.{key}" for block, key in KINDS.values()}
+    for name in (name for name in space if name in choosing):
+        for value in space[name].values:
+            # A part may be valid only beside another choice, as the pointer network is only on plain.
+            companions = ({other: choice} for other in space for choice in space[other].values)
+            for companion in chain([{}], companions):
+                with suppress(ValidationError):
+                    yield with_values(arm, companion | {name: value})
+                    break
 
 
 def _applies(parameter: Parameter, settings: Mapping[str, Any]) -> bool:
@@ -126,7 +144,7 @@ def _parameter(written: Document, key: Key, fields: dict[str, Any]) -> Parameter
 
 def _check_parameter(written: Document, name: str, parameter: Parameter, space: Space, arm: Arm) -> None:
     """Refuse values that their setting never takes. Whether a combination is valid shows in its trial."""
-    key, known = _key(name), setting_keys(run_schema())
+    key, known = _key(name), setting_keys(run_schema(arm.settings.registry))
     samples = parameter.values
     if parameter.kind in ("float", "log"):  # a whole-number setting accepts the ends 1.0 and 8.0
         samples.append(samples[0] + (samples[1] - samples[0]) / 2**0.5)

@@ -1,10 +1,11 @@
 """Which arms of a study are tuned, and the untuned arms that show what tuning gave."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from routelab.config.arms import Arm
 from routelab.config.search import SearchSettings
-from routelab.config.spaces import Space, load_space, with_values
+from routelab.config.spaces import Space, load_space, part_variants, with_values
 from routelab.config.study import MAX_RUNS, StudySettings
 from routelab.config.yaml_files import Document
 
@@ -16,6 +17,10 @@ class Search:
     settings: SearchSettings
     space: Space
     arms: dict[str, Arm] = field(repr=False)  # the tuned ones by name, each with a trial's budget
+
+    def variants(self) -> Iterator[Arm]:
+        for arm in self.arms.values():
+            yield from part_variants(self.space, arm)
 
 
 def add_search(

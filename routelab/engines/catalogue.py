@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import torch
 
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.engines.base import Engine
 from routelab.engines.plain import PlainEngine
 from routelab.errors import InputError
@@ -27,10 +28,12 @@ def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
         if name not in ("auto", "plain"):
             raise InputError(f"engine: the policy {policy.settings.policy} runs on plain only; use auto")
         name = "plain"
-    return make_engine(name, policy.device, precision)
+    return make_engine(name, policy.device, precision, policy.settings.registry)
 
 
-def make_engine(name: str, device: torch.device, precision: str = "float32") -> Engine:
+def make_engine(
+    name: str, device: torch.device, precision: str = "float32", registry: Registry = NO_PLUGINS
+) -> Engine:
     if name == "auto":
         name = AUTOMATIC.get(device.type, "plain")
     check_available(name, device)
@@ -51,4 +54,4 @@ def make_engine(name: str, device: torch.device, precision: str = "float32") -> 
         )
     from routelab.engines.cuda.engine import CudaEngine
 
-    return CudaEngine(precision)
+    return CudaEngine(precision, registry)

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
-from routelab.config.parts import parts_of
-from routelab.config.plugin_files import plugins_in_use
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import ADJUSTABLE, ModelSettings, RunSettings
 from routelab.errors import InputError
 from routelab.evaluation.foreign import Weights, from_am, from_pomo
@@ -55,14 +54,16 @@ def save_policy(policy: Policy, path: Path) -> None:
     write_tensors(contents, path)
 
 
-def load_policy(path: Path) -> Policy:
-    """A policy saved by routelab, AM, POMO or LCH-Regret, on the CPU."""
+def load_policy(path: Path, registry: Registry = NO_PLUGINS) -> Policy:
+    """A policy saved by routelab, AM, POMO or LCH-Regret, on the CPU. Its plug-ins start afresh."""
+    registry = registry.reloaded()
     contents = read_tensors(path)
     try:
-        problem, weights, architecture = _translate(contents, path)
-        build = partial(Policy, problem, ModelSettings(**architecture), 0, contents.get("problem_options"))
+        problem, weights, architecture = _translate(contents, path, registry)
+        settings = ModelSettings.model_validate(architecture, context=registry)
+        build = partial(Policy, problem, settings, 0, contents.get("problem_options"))
         # First without storage, so that settings which the weights do not bear out cost no memory.
-        if not plugins_in_use():  # a plug-in may need real tensors
+        if not registry.plugins:  # a plug-in may need real tensors
             with torch.device("meta"):
                 build().load_state_dict(weights, assign=True)
         policy = build()
@@ -77,11 +78,13 @@ def load_policy(path: Path) -> Policy:
     return policy.eval()
 
 
-def _translate(contents: dict[str, Any], path: Path) -> tuple[str, Weights, dict[str, Any]]:
+def _translate(
+    contents: dict[str, Any], path: Path, registry: Registry
+) -> tuple[str, Weights, dict[str, Any]]:
     if "routelab_policy" in contents:
         if contents["routelab_policy"] > FORMAT_VERSION:
             raise InputError(f"{path}: written by a newer routelab; upgrade to open it")
-        _check_parts(contents, path)
+        _check_parts(contents, path, registry)
         return contents["problem"], contents["weights"], contents["settings"]
     given = contents.get("model_state_dict", contents.get("model", contents))
     if "init_embed.weight" in given:
@@ -92,11 +95,11 @@ def _translate(contents: dict[str, Any], path: Path) -> tuple[str, Weights, dict
     return "cvrp" if "encoder.embedding.depot.weight" in weights else "tsp", weights, architecture
 
 
-def _check_parts(contents: dict[str, Any], path: Path) -> None:
+def _check_parts(contents: dict[str, Any], path: Path, registry: Registry) -> None:
     model = contents["settings"]
     parts = [("problem", contents["problem"]), ("policy", model["policy"]), ("encoder", model["encoder"])]
     for kind, name in parts + [("query_term", term) for term in model["query"].split("+")]:
-        if name not in parts_of(kind):
+        if name not in registry.parts_of(kind):
             raise InputError(f"{path}: needs the plug-in that adds {name}; give it in `plugins:` or --plugin")
 
 
@@ -120,7 +123,7 @@ def starting_policy(settings: RunSettings, seed: int) -> Policy:
     if settings.model.checkpoint is None:
         return policy
     path = Path(settings.model.checkpoint)
-    stored = load_policy(path)
+    stored = load_policy(path, settings.registry)
     if stored.problem_name != settings.problem.name:
         raise InputError(
             f"{path}: a {stored.problem_name} policy, but problem.name is {settings.problem.name}"

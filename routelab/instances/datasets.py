@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from routelab.config.parts import find_part, parts_of
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import MAX_DEMAND, ProblemSettings
 from routelab.config.scoring import is_named_set
 from routelab.errors import InputError
@@ -68,10 +68,12 @@ def instance_hashes(instances: Instances) -> list[str]:
     ]
 
 
-def load_dataset(spec: str, limit: int | None = None, problem: str | None = None) -> Dataset:
+def load_dataset(
+    spec: str, limit: int | None = None, problem: str | None = None, registry: Registry = NO_PLUGINS
+) -> Dataset:
     """The first `limit` instances of `spec`. Given a `problem`, data for another one is refused."""
     if is_named_set(spec):
-        return Dataset([_for_problem(_named_part(spec, limit), problem, spec)])
+        return Dataset([_for_problem(_named_part(spec, limit, registry.reloaded()), problem, spec)])
     root = _root(spec)
     parts: list[Part] = []
     refused: list[str] = []
@@ -100,13 +102,13 @@ def load_dataset(spec: str, limit: int | None = None, problem: str | None = None
     return Dataset(parts, refused, notices)
 
 
-def data_fingerprint(spec: str) -> str:
+def data_fingerprint(spec: str, registry: Registry = NO_PLUGINS) -> str:
     """Changes whenever the data or a solution supplied with it does. It parses no file."""
     if is_named_set(spec):
-        source, problem = _parse_name(spec)
-        plugin = find_part("generator", problem.distribution).plugin
+        source, problem = _parse_name(spec, registry)
+        plugin = registry.find("generator", problem.distribution).plugin
         capacity = f"-q{problem.capacity}" if problem.capacity else ""
-        code = hashlib.sha256(plugin.source).hexdigest() if plugin else ""
+        code = plugin.digest if plugin else ""
         return f"{source}:{problem.name}{problem.size}{capacity}{code}"
     digest = hashlib.sha256()
     for name, path in _data_files(_root(spec)).items():
@@ -126,8 +128,8 @@ def file_hash(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
-def _parse_name(spec: str) -> tuple[str, ProblemSettings]:
-    sources = ["standard", *parts_of("generator")]
+def _parse_name(spec: str, registry: Registry) -> tuple[str, ProblemSettings]:
+    sources = ["standard", *registry.parts_of("generator")]
     match = re.fullmatch(
         rf"({'|'.join(sources)}):(cvrp|tsp)([0-9]{{1,9}})(?:-q([0-9]{{1,9}}))?", "".join(spec.lower().split())
     )
@@ -142,7 +144,8 @@ def _parse_name(spec: str) -> tuple[str, ProblemSettings]:
     capacity = int(match[4]) if match[4] else None
     if capacity is not None and (name == "tsp" or capacity < MAX_DEMAND):
         raise InputError(f"{spec}: only a cvrp has a capacity, and it is at least {MAX_DEMAND}")
-    return source, ProblemSettings(name=name, size=size, capacity=capacity, distribution=distribution)
+    given = {"name": name, "size": size, "capacity": capacity, "distribution": distribution}
+    return source, ProblemSettings.model_validate(given, context=registry)
 
 
 def _check_named_size(spec: str, problem: str, size: int, count: int) -> None:
@@ -152,8 +155,8 @@ def _check_named_size(spec: str, problem: str, size: int, count: int) -> None:
         raise InputError(f"{spec}: {error}") from None
 
 
-def _named_part(spec: str, limit: int | None) -> Part:
-    source, problem = _parse_name(spec)
+def _named_part(spec: str, limit: int | None, registry: Registry) -> Part:
+    source, problem = _parse_name(spec, registry)
     if source == "standard":
         instances = standard_set(problem)[np.arange(min(limit or STANDARD_COUNT, STANDARD_COUNT))]
     else:

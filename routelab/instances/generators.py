@@ -5,7 +5,6 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from routelab.config.parts import find_part
 from routelab.config.run import MAX_DEMAND, ProblemSettings, default_capacity
 from routelab.errors import InputError
 from routelab.instances.types import Instances
@@ -56,7 +55,7 @@ def _block(problem: ProblemSettings, random: np.random.Generator) -> Instances:
     demand = np.zeros((BLOCK, depots + problem.size), np.int64)
     if depots:
         demand[:, 1:] = random.integers(1, MAX_DEMAND + 1, (BLOCK, problem.size))
-    part = find_part("generator", problem.distribution)
+    part = problem.registry.find("generator", problem.distribution)
     block: Instances = part.bound(problem.options)(_instances(problem, coordinates, demand), random)
     if part.plugin and (fault := _fault(block, coordinates.shape)):
         raise InputError(f"{part.name} returned {fault}")

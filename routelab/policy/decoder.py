@@ -61,7 +61,9 @@ class Decoder(StepDecoder):
         width, inner = settings.width, settings.heads * settings.head_width
         self.terms: dict[str, list[QueryTerm]] = {"current": [], "first": []}  # by the node that they follow
         for name in settings.query_terms:
-            term = build_part("query_term", name, settings.options, seed, "query", problem, settings)
+            term = build_part(
+                settings.registry.find("query_term", name), settings.options, seed, "query", problem, settings
+            )
             self.add_module(name, term)
             self.terms[term.follows].append(term)
         self.key = nn.Linear(width, inner, bias=False)

@@ -126,7 +126,12 @@ class Encoder(nn.Module):
         self.embedding = Embedding(problem, settings.width)
         self.layers = nn.ModuleList(
             build_part(
-                "encoder", settings.encoder, settings.options, seed, f"{purpose}/{layer}", problem, settings
+                settings.registry.find("encoder", settings.encoder),
+                settings.options,
+                seed,
+                f"{purpose}/{layer}",
+                problem,
+                settings,
             )
             for layer in range(settings.layers)
         )

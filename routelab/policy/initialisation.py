@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from routelab.config.parts import Options, find_part
+from routelab.config.parts import Options, Part
 
 _OWN_VALUES = "has_own_starting_values"
 
@@ -15,11 +15,10 @@ def derived_seed(seed: int, purpose: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:8])
 
 
-def build_part(kind: str, name: str, options: Options, seed: int, place: str, *arguments: Any) -> Any:
+def build_part(part: Part, options: Options, seed: int, place: str, *arguments: Any) -> Any:
     """A plug-in starts its parameters as it likes, from random numbers that depend on seed and place."""
-    part = find_part(kind, name)
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derived_seed(seed, f"{place}/{name}"))
+        torch.default_generator.manual_seed(derived_seed(seed, f"{place}/{part.name}"))
         built = part.bound(options)(*arguments)
     for module in built if isinstance(built, tuple) else [built]:
         setattr(module, _OWN_VALUES, part.plugin is not None)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from routelab.config.parts import Options, find_part
+from routelab.config.parts import Options
 from routelab.config.run import ModelSettings
 from routelab.policy.decoder import Decoder, StepDecoder
 from routelab.policy.encoder import Encoder
@@ -33,10 +33,16 @@ class Policy(nn.Module):
         super().__init__()
         self.problem_name, self.problem_options = problem_name, problem_options or {}
         self.settings = settings
-        self.problem: Problem = find_part("problem", problem_name).bound(self.problem_options)()
+        self.problem: Problem = settings.registry.find("problem", problem_name).bound(self.problem_options)()
         self.rules: Rules[Any] = Regret(self.problem) if settings.regret else self.problem
         self.encoder, self.decoder = build_part(
-            "policy", settings.policy, settings.options, seed, "policy", self.problem, settings, seed
+            settings.registry.find("policy", settings.policy),
+            settings.options,
+            seed,
+            "policy",
+            self.problem,
+            settings,
+            seed,
         )
         initialise(self, seed, "policy")
 

@@ -90,7 +90,7 @@ def _probe(job: Job, device: str) -> _Probe:
     training += solving(sample, validation, validation.instances * (validation.points + 1 if training else 1))
     tests = {}
     for key, test in job.tests.items():
-        dataset = load_dataset(test.data, test.limit)
+        dataset = load_dataset(test.data, test.limit, registry=job.registry)
         typical = sorted(dataset.parts, key=lambda part: part.instances.nodes)[
             len(dataset.parts) // 2
         ].instances

@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
 from routelab.evaluation.references import References, reference_costs
@@ -21,10 +22,15 @@ EXAMPLES = 3
 
 
 def prepare_test(
-    folder: StudyFolder, key: str, test: ScoringSettings, workers: int, progress: Callable[[int, int], None]
+    folder: StudyFolder,
+    key: str,
+    test: ScoringSettings,
+    registry: Registry,
+    workers: int,
+    progress: Callable[[int, int], None],
 ) -> list[str]:
     """Store the test's references and examples. Returns notices about wrong supplied solutions."""
-    dataset = load_dataset(test.data, test.limit)
+    dataset = load_dataset(test.data, test.limit, registry=registry)
     references = reference_costs(dataset, test, workers, progress)
     points = (
         pair for part in dataset.parts for pair in zip(part.names, part.instances.coordinates, strict=True)
@@ -40,10 +46,12 @@ def prepare_test(
     return references.notices
 
 
-def load_test(folder: StudyFolder, key: str, test: ScoringSettings) -> tuple[Dataset, References]:
+def load_test(
+    folder: StudyFolder, key: str, test: ScoringSettings, registry: Registry
+) -> tuple[Dataset, References]:
     path = folder.references(key)
     stored = parse_record(StoredReferences, path.read_bytes(), str(path))
-    dataset = load_dataset(test.data, test.limit)
+    dataset = load_dataset(test.data, test.limit, registry=registry)
     if dataset.digest != stored.dataset_hash:
         raise InputError(f"{test.data}: the data changed while the study ran; launch again")
     return dataset, References(np.array(stored.costs, dtype=np.float64), stored.sources, [])

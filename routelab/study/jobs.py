@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from routelab.config.parts import Plugin
-from routelab.config.plugin_files import plugins_in_use
+from routelab.config.registry import Registry
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.study.records import RunRecord
@@ -23,7 +22,10 @@ class Job:
     levels: dict[str, str] = field(default_factory=dict)
     tests: dict[str, ScoringSettings] = field(default_factory=dict)  # by scoring key
     role: Literal["evidence", "tuning"] = "evidence"  # only a tuning job can be pruned
-    plugins: tuple[Plugin, ...] = field(default_factory=plugins_in_use, repr=False)
+
+    @property
+    def registry(self) -> Registry:
+        return self.settings.registry
 
 
 class JobSource(Protocol):

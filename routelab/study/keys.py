@@ -5,14 +5,33 @@ import json
 from pathlib import Path
 
 from routelab import NUMERICS_VERSION
-from routelab.config.arms import Arm, effective_settings
-from routelab.config.parts import chosen_parts
+from routelab.config.arms import Arm
+from routelab.config.base import Settings, flatten
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.config.search import MAX_TRIALS
+from routelab.config.spaces import part_variants
 from routelab.config.study import MAX_SEED
 from routelab.config.tuning import Search
 from routelab.instances.datasets import data_fingerprint, file_hash
+
+# The settings that the first release hashed whatever their values. Never add to these.
+_FIRST_RUN_SETTINGS = {"engine"} | {
+    f"{block}.{name}"
+    for block, names in {
+        "problem": "name size capacity distribution",
+        "model": "policy encoder query regret width heads head_width layers feed_forward norm attention_bias"
+        " logit_keys logit_clip first_move checkpoint",
+        "budget": "instances trajectories seconds",
+        "train": "batch_size trajectories baseline loss optimiser lr weight_decay clip_norm schedule warmup"
+        " milestones decay normalise_advantages regret_weight count_undone exponential_beta rollout_epochs"
+        " rollout_instances rollout_alpha precision",
+        "validation": "decode augment temperature instances points seed",
+    }.items()
+    for name in names.split()
+}
+_FIRST_TEST_SETTINGS = {"decode", "augment", "temperature", "limit", "reference", "reference_iterations"}
 
 
 def run_key(settings: RunSettings, seed: int) -> str:
@@ -21,12 +40,10 @@ def run_key(settings: RunSettings, seed: int) -> str:
 
 def run_keys(settings: RunSettings, seeds: list[int]) -> dict[int, str]:
     """Names and paths stay out of a key: an input file enters by its content."""
-    decisive = effective_settings(settings)
+    decisive = _decisive(settings, RunSettings(), _FIRST_RUN_SETTINGS, exclude={"preset"})
+    decisive |= _plugin_digests(settings)
     if settings.model.checkpoint:
         decisive["model.checkpoint"] = file_hash(Path(settings.model.checkpoint)).hex()
-    for part in chosen_parts(settings):
-        if part.plugin:
-            decisive[f"plugin {part.name}"] = hashlib.sha256(part.plugin.source).hexdigest()
     return {seed: _digest(decisive | {"seed": seed}) for seed in seeds}
 
 
@@ -34,6 +51,11 @@ def search_key(search: Search, arm: Arm) -> str:
     """Covers all that makes two trials comparable. The number of trials does not, so it can be raised."""
     method = search.settings.model_dump(include={"sampler", "pruner", "grace", "reduction"})
     space = {name: parameter.model_dump() for name, parameter in search.space.items()}
+    own = _plugin_digests(arm.settings)
+    for variant in part_variants(search.space, arm):
+        method |= {
+            name: digest for name, digest in _plugin_digests(variant.settings).items() if name not in own
+        }
     return _digest(method | {"space": space, "base": run_key(arm.settings, search.settings.seed)})
 
 
@@ -42,11 +64,28 @@ def trial_seed(search_key: str, number: int) -> int:
     return (MAX_SEED // MAX_TRIALS + 1 + int(search_key[:4], 16)) * MAX_TRIALS + number
 
 
-def scoring_key(scoring: ScoringSettings) -> str:
-    decisive = scoring.model_dump(exclude={"name"}) | {"data": data_fingerprint(scoring.data)}
+def scoring_key(scoring: ScoringSettings, registry: Registry = NO_PLUGINS) -> str:
+    decisive = _decisive(scoring, ScoringSettings(data=""), _FIRST_TEST_SETTINGS, exclude={"name"})
+    decisive["data"] = data_fingerprint(scoring.data, registry)
     if scoring.reference not in ("auto", "none"):
         decisive["reference"] = file_hash(Path(scoring.reference)).hex()
     return _digest(decisive)
+
+
+def _decisive(
+    settings: Settings, defaults: Settings, first: set[str], exclude: set[str]
+) -> dict[str, object]:
+    """A later setting counts only away from its default, which gives the behaviour from before it came."""
+    default = flatten(defaults.model_dump())
+    return {
+        name: value
+        for name, value in flatten(settings.model_dump(exclude=exclude)).items()
+        if name in first or (name, value) not in default.items()
+    }
+
+
+def _plugin_digests(settings: RunSettings) -> dict[str, str]:
+    return {f"plugin {part.name}": part.plugin.digest for part in settings.parts if part.plugin}
 
 
 def _digest(values: dict[str, object]) -> str:

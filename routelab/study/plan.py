@@ -1,7 +1,7 @@
 """A study as a checked list of runs. It writes nothing. Only checkpoints and plug-ins need torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,7 @@ from typing import Any
 from routelab.config.arms import Arm, changed_settings, effective_settings, shown
 from routelab.config.base import flatten
 from routelab.config.loading import Study, load_run, load_study
-from routelab.config.parts import Plugin, chosen_parts
-from routelab.config.plugin_files import plugins_in_use
+from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.config.spaces import with_values
 from routelab.errors import InputError
@@ -30,7 +29,10 @@ class Plan:
     tests: dict[str, ScoringSettings]  # by scoring key
     jobs: list[Job]  # every arm that needs no search with every seed, one seed after another
     notices: list[str]
-    plugins: tuple[Plugin, ...] = field(default_factory=plugins_in_use, repr=False)
+
+    @property
+    def registry(self) -> Registry:
+        return self.study.control.settings.registry
 
     @property
     def name(self) -> str:
@@ -106,7 +108,7 @@ class Plan:
                 )
                 for key, test in self.tests.items()
             ],
-            plugins=[str(Path(plugin.path).resolve()) for plugin in self.plugins],
+            plugins=[plugin.path for plugin in self.registry.plugins],
         )
 
     def differences(self, arm: Arm) -> dict[str, str]:
@@ -124,21 +126,22 @@ class Plan:
 def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Plan:
     """Raises InputError for anything that would otherwise stop the study later."""
     study = load_study(path, overrides, _read_architecture)
+    registry = study.control.settings.registry
     for arm in study.arms:
         _check_checkpoint(arm)
-        _check_plugins(arm)
+    _check_plugins([*study.arms, *(study.search.variants() if study.search else ())])
     tests: dict[str, ScoringSettings] = {}
     notices = _budget_notices(study.arms)
     for policy in sorted({arm.settings.model.policy for arm in study.arms} - {"attention"}):
         notices.append(f"the policy {policy} runs on the plain engine, which is slower")
     for position, test in enumerate(study.tests):
         try:
-            dataset = load_dataset(test.data, test.limit)
+            dataset = load_dataset(test.data, test.limit, registry=registry)
             for arm in study.arms:
-                check_reference(test, arm.settings.problem.name)
+                check_reference(test, arm.settings.problem.name, registry)
             if test.reference not in ("auto", "none"):
                 named_references(dataset, Path(test.reference))
-            twin = tests.setdefault(scoring_key(test), test)
+            twin = tests.setdefault(scoring_key(test, registry), test)
         except InputError as error:
             raise study.document.error(("test", position, "data"), str(error)) from None
         if twin is not test:
@@ -174,7 +177,7 @@ def _jobs(arms: list[Arm], seeds: list[int], tests: dict[str, ScoringSettings]) 
 def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:
     arm = load_run(path, overrides, _read_architecture)
     _check_checkpoint(arm)
-    _check_plugins(arm)
+    _check_plugins([arm])
     return Job(run_key(arm.settings, seed), arm.name, seed, arm.settings)
 
 
@@ -195,17 +198,18 @@ def _budget_notices(arms: list[Arm]) -> list[str]:
     return [f"the arms have different budgets, {' and '.join(trained)}, so a difference may come from those"]
 
 
-def _read_architecture(path: Path) -> dict[str, Any]:
+def _read_architecture(path: Path, registry: Registry) -> dict[str, Any]:
     from routelab.evaluation.policy_files import load_policy
 
-    return load_policy(path).settings.model_dump(exclude={"checkpoint"})
+    return load_policy(path, registry).settings.model_dump(exclude={"checkpoint"})
 
 
-def _check_plugins(arm: Arm) -> None:
-    if any(part.plugin for part in chosen_parts(arm.settings)):
-        from routelab.study.rehearsal import rehearse
+def _check_plugins(arms: list[Arm]) -> None:
+    for arm in arms:
+        if any(part.plugin for part in arm.settings.parts):
+            from routelab.study.smoke_test import smoke_test
 
-        rehearse(arm.settings)
+            smoke_test(arm.settings)
 
 
 def _check_checkpoint(arm: Arm) -> None:

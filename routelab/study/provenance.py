@@ -3,10 +3,13 @@
 import subprocess
 import sys
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import routelab
+from routelab.config.run import RunSettings
+
+_distributions = cache(packages_distributions)
 
 
 @cache
@@ -30,3 +33,9 @@ def software() -> dict[str, str]:
         except (OSError, subprocess.CalledProcessError):
             found["commit"] = "unknown"
     return found
+
+
+def imported_packages(settings: RunSettings) -> dict[str, str]:
+    """The versions of the installed packages that the run's plug-ins import."""
+    names = {name for part in settings.parts if part.plugin for name in part.plugin.installed} - {"torch"}
+    return {found: version(found) for name in sorted(names) for found in _distributions().get(name, ())}

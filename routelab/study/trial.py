@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import pyarrow.parquet as pq
 import torch
 
-from routelab.config.plugin_files import use_plugins
 from routelab.errors import InputError, RunError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.scoring import score_dataset
@@ -19,7 +18,7 @@ from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.held_out import load_test
 from routelab.study.jobs import Job
 from routelab.study.keys import run_key
-from routelab.study.provenance import software
+from routelab.study.provenance import imported_packages, software
 from routelab.study.records import JournalEntry, RunRecord
 from routelab.study.run_files import Journal, end_record, now_ms, update_record
 from routelab.training.loop import Outcome, Progress, train
@@ -48,10 +47,9 @@ class Trial:
             return end_record(folder, job, status, busy_seconds=busy, **changes)
 
         try:
-            use_plugins(job.plugins)
             folder.traceback.unlink(missing_ok=True)
             if folder.policy.exists() and not record.parameters:  # the policy outlived its record
-                weights = load_policy(folder.policy).parameters()
+                weights = load_policy(folder.policy, job.registry).parameters()
                 update_record(folder, job, parameters=sum(weight.numel() for weight in weights))
             finished = (folder.policy.exists() or self._train()) and self._score()
         except Exception as error:
@@ -79,7 +77,9 @@ class Trial:
                 "model.checkpoint or routelab itself changed after the launch began; launch again"
             )
         # Recorded first: a run that is killed or pruned has used these resources too.
-        provenance = {"threads": str(self.threads)} | self.reserved | software()
+        provenance = (
+            {"threads": str(self.threads)} | self.reserved | software() | imported_packages(job.settings)
+        )
         update_record(self.folder, job, provenance=provenance)
 
         def observe(progress: Progress) -> None:
@@ -103,11 +103,11 @@ class Trial:
         if not missing:
             return True
         assert self.study is not None
-        policy = load_policy(self.folder.policy).to(self.device)
+        policy = load_policy(self.folder.policy, self.job.registry).to(self.device)
         for key, test in missing.items():
             if self.should_stop():
                 return False
-            dataset, references = load_test(self.study, key, test)
+            dataset, references = load_test(self.study, key, test, self.job.registry)
             table = score_dataset(policy, dataset, references, test, engine=self.job.settings.engine)
             with replacing(self.folder.scores(key)) as draft:
                 pq.write_table(table, draft)

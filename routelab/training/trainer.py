@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from routelab.config.parts import find_part
 from routelab.config.run import RunSettings
 from routelab.engines.catalogue import check_available, engine_for
 from routelab.engines.draws import KeyedDraws, instance_keys
@@ -38,6 +37,7 @@ class Trainer:
     def __init__(
         self, settings: RunSettings, seed: int, device: torch.device, team: Team | None = None
     ) -> None:
+        settings = settings.reloaded()  # no run inherits a plug-in's state from another
         self.settings, self.seed, self.device = settings, seed, device
         self.team = team = team or Team()
         train = settings.train
@@ -46,7 +46,7 @@ class Trainer:
         self.engine = engine_for(self.policy, settings.engine, train.precision)
         given = (settings, self.policy, self.engine, seed, team)
         self.baseline: Baseline = build_part(
-            "baseline", train.baseline, train.options, seed, "baseline", *given
+            settings.registry.find("baseline", train.baseline), train.options, seed, "baseline", *given
         )
         modules = [*self.policy.modules(), *self.baseline.to(device).modules()]
         self._has_batch_norm = any(isinstance(module, torch.nn.BatchNorm1d) for module in modules)
@@ -55,11 +55,13 @@ class Trainer:
                 module.shared = team
         # Groups are clipped apart: a critic's large gradient must not shrink the policy's.
         groups = [[p for p in part.parameters() if p.requires_grad] for part in (self.policy, self.baseline)]
-        make_optimiser = find_part("optimiser", train.optimiser).bound(train.options)
+        make_optimiser = settings.registry.find("optimiser", train.optimiser).bound(train.options)
         self.optimiser: torch.optim.Optimizer = make_optimiser(
             [{"params": group} for group in groups if group], train
         )
-        self.loss: Callable[[Samples], Tensor] = find_part("loss", train.loss).bound(train.options)
+        self.loss: Callable[[Samples], Tensor] = settings.registry.find("loss", train.loss).bound(
+            train.options
+        )
         # Every gradient is a view of one vector, which is added, sent and clipped in one operation.
         self._parameters = [parameter for group in groups for parameter in group]
         sizes = [parameter.numel() for parameter in self._parameters]

@@ -16,7 +16,7 @@ def load(tmp_path, monkeypatch):
 
     def run(text, *overrides):
         Path("s.yaml").write_bytes(text.encode())
-        return load_study(Path("s.yaml"), overrides, lambda path: {"width": 32, "layers": 2})
+        return load_study(Path("s.yaml"), overrides, lambda path, registry: {"width": 32, "layers": 2})
 
     return run
 

@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from routelab.config.messages import setting_keys
-from routelab.config.plugin_files import use_plugins
 from routelab.config.reference import editor_schema, settings_page
 from routelab.config.run import RunSettings
 
@@ -16,12 +15,10 @@ STUDIES = sorted([*ROOT.glob("ablations/**/*.yaml"), *ROOT.glob("examples/*.yaml
 
 @pytest.fixture(scope="module")
 def editor():
-    use_plugins([])
     return jsonschema.Draft7Validator(json.loads(editor_schema()))
 
 
 def test_the_manual_holds_the_current_reference():
-    use_plugins([])
     page = settings_page()
     assert (ROOT / "docs" / "settings.md").read_text(encoding="utf-8") == page + "\n", "run routelab settings"
     assert all(f"`{key}" in page for key in setting_keys(RunSettings))

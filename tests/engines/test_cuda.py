@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves
 
 from routelab.config.base import merge
 from routelab.config.decoding import Decoding
-from routelab.config.parts import Plugin
-from routelab.config.plugin_files import use_plugins
+from routelab.config.plugin_modules import Plugin, Source
 from routelab.config.presets import resolve_run
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.engines.catalogue import make_engine
 from routelab.engines.draws import Draws
 from routelab.engines.rollout import roll_out
@@ -43,26 +43,18 @@ class Rising(plugins.Baseline):
 """
 
 
-@pytest.fixture(autouse=True)
-def no_other_plug_ins():
-    """They are the process's, and decide whether steps are replayed."""
-    use_plugins([])
-    yield
-    use_plugins([])
-
-
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def tiny(**changes):
+def tiny(registry=NO_PLUGINS, **changes):
     base = {
         "problem": {"size": 5},
         "model": {"width": 12, "heads": 2, "head_width": 3, "layers": 1, "feed_forward": 8},
         # Without decay, Adam would blow up the rounding in gradients that are really zero.
         "train": {"batch_size": 2, "lr": 1e-2, "weight_decay": 0.05, "rollout_instances": 2},
     }
-    return resolve_run(merge(base, changes))
+    return resolve_run(merge(base, changes), registry)
 
 
 def policy_and_instances(settings, device, count=2):
@@ -102,8 +94,8 @@ def test_replayed_steps_follow_the_plain_engine(gpu, changes):
 
 
 def test_a_plug_ins_python_state_is_not_frozen(gpu):
-    use_plugins([Plugin("rising.py", RISING_BASELINE)])
-    changes = {"problem": {"size": 2}, "train": {"baseline": "rising", "batch_size": 1}}
+    registry = Registry((Plugin(Source("", "rising.py", RISING_BASELINE)),))
+    changes = {"registry": registry, "problem": {"size": 2}, "train": {"baseline": "rising", "batch_size": 1}}
     plain, fast = (Trainer(tiny(engine=name, **changes), 0, gpu) for name in ("plain", "cuda"))
     for _ in range(4):
         assert fast.step() == pytest.approx(plain.step(), rel=2e-3, abs=1e-4)

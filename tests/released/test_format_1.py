@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from routelab import load_policy, load_study
+from routelab.config.registry import NO_PLUGINS
 from routelab.evaluation.scoring import score_dataset
 from routelab.study import keys
 from routelab.study.folder import StudyFolder
@@ -30,7 +31,9 @@ def test_status_shows_both_runs(routelab, folder):
 
 def test_the_policy_still_gives_its_stored_scores(folder):
     run, (test,) = folder.run(FINISHED), load_study(STUDY).tests.values()
-    scores = score_dataset(load_policy(run.policy), *load_test(folder, TEST, test), test, engine="plain")
+    scores = score_dataset(
+        load_policy(run.policy), *load_test(folder, TEST, test, NO_PLUGINS), test, engine="plain"
+    )
     stored = pd.read_parquet(run.scores(TEST))
     pd.testing.assert_frame_equal(scores.to_pandas()[stored.columns], stored)
 

@@ -220,4 +220,4 @@ def test_the_best_settings_bring_their_plugins(workplace):
     searches = driver.run()
     write_best_settings(driver.folder.path, driver.plan.manifest(driver.folder), searches)
     best = plan_study(driver.folder.path / "best" / "tuned.yaml")
-    assert [Path(plugin.path).name for plugin in best.plugins] == ["idea.py"]
+    assert [Path(plugin.path).name for plugin in best.registry.plugins] == ["idea.py"]

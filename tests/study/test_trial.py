@@ -20,7 +20,7 @@ def prepared(workplace):
         plan = plan_study(Path("tiny.yaml"), ["test.0.reference=none", *overrides])
         study, job = StudyFolder(workplace / name), plan.jobs[1]
         for key, test in job.tests.items():
-            prepare_test(study, key, test, 1, print)
+            prepare_test(study, key, test, plan.registry, 1, print)
         return plan, job, study.run(job.key), study
 
     return prepare

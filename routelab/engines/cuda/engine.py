@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 from triton import cdiv
 
-from routelab.config.parts import parts_of
+from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Job, Moves
 from routelab.engines.cuda.compiling import compiled
@@ -60,12 +60,12 @@ class CudaEngine(Engine):
     compiles_rules = True
     replays = True
 
-    def __init__(self, precision: str = "float32") -> None:
+    def __init__(self, precision: str = "float32", registry: Registry = NO_PLUGINS) -> None:
         super().__init__(precision)
         self._routines: dict[Hashable, _Routine] = {}
         self._routine: _Routine | None = None  # the one being warmed up or captured
         # Used by this run or not, so that the arms of a study do not differ in speed for this reason.
-        if any(part.plugin for kind in UNREPLAYABLE for part in parts_of(kind).values()):
+        if any(part.plugin for kind in UNREPLAYABLE for part in registry.parts_of(kind).values()):
             self.replays = False
 
     def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:

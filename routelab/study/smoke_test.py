@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
-from routelab.config.base import merge
 from routelab.config.decoding import Decoding
-from routelab.config.parts import KINDS, Part, chosen_parts
-from routelab.config.plugin_files import blaming, plugins_in_use
+from routelab.config.parts import KINDS, Part
+from routelab.config.plugin_files import blaming
 from routelab.config.run import RunSettings
 from routelab.engines.rollout import first_moves
 from routelab.errors import InputError
@@ -22,25 +21,23 @@ from routelab.training.trainer import Trainer
 INSTANCES, TRAJECTORIES, SIZE = 2, 3, 6
 
 
-def rehearse(settings: RunSettings) -> None:
-    parts = sorted(
-        (part for part in chosen_parts(settings) if part.plugin), key=lambda p: list(KINDS).index(p.kind)
-    )
+def smoke_test(settings: RunSettings) -> None:
+    parts = sorted((part for part in settings.parts if part.plugin), key=lambda p: list(KINDS).index(p.kind))
     tiny = {
         "problem": {"size": min(settings.problem.size, SIZE)},
         "train": {"batch_size": INSTANCES, "trajectories": TRAJECTORIES, "lr": 1e-6},
         "budget": {"instances": 10**9},
         "engine": "plain",
     }
-    settings = RunSettings.model_validate(merge(settings.model_dump(), tiny))
+    settings = settings.changed(tiny)
     everywhere = " or ".join(part.place for part in parts)
-    with blaming(plugins_in_use(), everywhere):
+    with blaming(settings.registry.files, everywhere):
         trainer = Trainer(settings, 0, torch.device("cpu"))
         instances = generate(settings.problem, 0, "rehearsal", 0, INSTANCES)
     for part in parts:
-        with blaming(plugins_in_use(), part.place):
+        with blaming(settings.registry.files, part.place):
             _CHECKS.get(part.kind, lambda *_: None)(part, trainer, Batch.of(instances))
-    with blaming(plugins_in_use(), everywhere):
+    with blaming(settings.registry.files, everywhere):
         trainer.step()
         solve(trainer.policy, instances, Decoding(), engine="plain")
 

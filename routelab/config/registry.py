@@ -1,0 +1,89 @@
+"""The parts that a study can name: the built-in ones, and those of its plug-ins."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, Self
+
+from pydantic import PrivateAttr
+
+from routelab.config.base import Settings
+from routelab.config.parts import BUILT_IN_PARTS, Part
+from routelab.config.plugin_files import run_plugin
+from routelab.config.plugin_modules import Plugin
+from routelab.errors import InputError
+
+
+@dataclass(frozen=True, repr=False)
+class Registry:
+    """Each one runs its plug-ins when first asked for a part, in modules of its own."""
+
+    plugins: tuple[Plugin, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Registry, (self.plugins,)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def reloaded(self) -> "Registry":
+        """The same parts, without the state that their modules have gathered."""
+        return Registry(self.plugins)
+
+    @cached_property
+    def modules(self) -> dict[str, ModuleType]:
+        """The plug-ins' files and local modules that have run so far, by path."""
+        return {}
+
+    @property
+    def files(self) -> list[str]:
+        return [path for plugin in self.plugins for path in plugin.files]
+
+    @cached_property
+    def _parts(self) -> dict[str, dict[str, Part]]:
+        added: dict[str, Part] = {}
+        for part in (part for plugin in self.plugins for part in run_plugin(plugin, self.modules)):
+            # Across kinds too, because a part's options stand under its name alone.
+            if (twin := added.setdefault(part.name, part)) is not part:
+                raise InputError(
+                    f"{part.place}: the name {part.name} is taken by a {twin.kind} of {twin.place}"
+                )
+        parts: dict[str, dict[str, Part]] = {}
+        # A plug-in's name wins, so that a new built-in part breaks nobody's file.
+        for part in (*BUILT_IN_PARTS, *added.values()):
+            parts.setdefault(part.kind, {})[part.name] = part
+        return parts
+
+    def parts_of(self, kind: str) -> dict[str, Part]:
+        return self._parts[kind]
+
+    def find(self, kind: str, name: str) -> Part:
+        if name not in self.parts_of(kind):
+            raise InputError(f"there is no {kind.replace('_', ' ')} {name}; is its plug-in missing?")
+        return self.parts_of(kind)[name]
+
+    def data_of(self, problem: object) -> str:
+        """The kind of instances that a problem is posed on: cvrp or tsp."""
+        part = self.parts_of("problem").get(str(problem))
+        return str(inspect.getattr_static(part.target, "data") if part and part.plugin else problem)
+
+
+NO_PLUGINS = Registry()
+
+
+class PartSettings(Settings):
+    """Settings that name parts. They keep the registry that they were validated with, as its `context`."""
+
+    _registry: Registry = PrivateAttr()
+
+    def model_post_init(self, context: Registry | None, /) -> None:
+        self._registry = context or NO_PLUGINS
+
+    @property
+    def registry(self) -> Registry:
+        return self._registry
+
+    def reloaded(self) -> Self:
+        """With fresh modules for their plug-ins."""
+        return self.model_validate(self.model_dump(), context=self.registry.reloaded())
