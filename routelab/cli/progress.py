@@ -76,6 +76,8 @@ def run_line(arm: str, run: RunStatus) -> str:
 
 
 def trial_line(arm: str, trial: TrialRecord) -> str:
+    if trial.repeats is not None:
+        return f"{arm} trial {trial.number}: has the settings of trial {trial.repeats}, and so its result"
     outcome = {
         "COMPLETE": "finished",
         "PRUNED": f"pruned at {trial.progress:.0%}",

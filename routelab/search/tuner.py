@@ -20,7 +20,7 @@ from routelab.search import strategies
 from routelab.search.storage import Storage
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
-from routelab.study.keys import run_key, search_key, trial_seed
+from routelab.study.keys import run_key, search_key, tuning_seed
 from routelab.study.records import RunRecord, SearchRecord, TrialRecord
 from routelab.study.run_files import end_record, read_journal, read_record, update_record, write_record
 
@@ -34,7 +34,7 @@ class ArmTuner:
         self._key, self._points = search_key(search, arm), arm.settings.validation.points
         pruner = strategies.pruner(search.settings, self._points)
         self._study = storage.study(f"{study}: {arm.name}", self._key, pruner)
-        self.live: dict[str, optuna.Trial] = {}  # by run key
+        self.live: dict[str, list[optuna.Trial]] = {}  # by run key: trials with equal settings share a run
         self._resumed: deque[Job] = deque()
         begun = [trial for trial in self._study.trials if trial.state != TrialState.WAITING]
         self.asked = len(begun)
@@ -72,24 +72,28 @@ class ArmTuner:
     def should_prune(self, job: Job, validation_index: int, cost: float) -> bool:
         if validation_index == 0:  # before training
             return False
-        trial = self.live[job.key]
+        trial = self.live[job.key][0]
         self._report(trial, {validation_index: cost})
         # The arm's own settings always finish: the best trial must have beaten them.
         return validation_index < self._points and trial.should_prune() and trial.number > 0
 
     def job_ended(self, job: Job, record: RunRecord) -> None:
-        trial = self.live.pop(job.key)
-        setbacks = trial.user_attrs.get("setbacks", 0) + 1
-        if _is_setback(record) and setbacks < MOST_LAUNCHES:
-            trial.set_user_attr("setbacks", setbacks)
-            trial.set_user_attr("outcome", {"reason": record.reason})
-        else:
-            self._tell(trial, record)
+        trials = self.live.pop(job.key)
+        launches = trials[0].user_attrs.get("setbacks", 0) + 1
+        for trial in trials:
+            if _is_transient(record) and launches < MOST_LAUNCHES:
+                trial.set_user_attr("setbacks", launches)
+                trial.set_user_attr("outcome", {"reason": record.reason})
+            else:
+                self._tell(trial, record)
         self._save()
 
     def _begin(self, trial: optuna.Trial) -> Job | None:
-        """The trial's job, or None if the trial is over: invalid, or ended before the driver heard of it."""
-        space, seed = self._search.space, trial_seed(self._key, trial.number)
+        """The trial's job, or None if it needs none: it is invalid, or its run has begun or ended already."""
+        space = self._search.space
+        seed = trial.user_attrs.get("run", {}).get(
+            "seed", tuning_seed(self._key)
+        )  # a begun one keeps its own
 
         def value_of(name: str, own: Any) -> Any:
             # The first trial keeps even an own value that the space lacks, which Optuna cannot store.
@@ -103,8 +107,12 @@ class ArmTuner:
             settings = with_values(self.arm, values).settings
         except ValidationError as error:
             invalid = f"invalid settings: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
-        job = Job(run_key(settings, seed), self.arm.name, seed, settings, self.arm.levels, role="tuning")
-        trial.set_user_attr("run", {"run_key": job.key, "seed": seed, "values": values})
+        # An invalid trial has no settings to make a key of, and must not take that of the first trial.
+        key = run_key(settings, seed + trial.number if invalid else seed)
+        job = Job(key, self.arm.name, seed, settings, self.arm.levels, role="tuning")
+        earlier = self._study.get_trials(deepcopy=False)[: trial.number]
+        repeats = next((t.number for t in earlier if t.user_attrs.get("run", {}).get("run_key") == key), None)
+        trial.set_user_attr("run", {"run_key": key, "seed": seed, "values": values, "repeats": repeats})
         files = self._folder.run(job.key)
         identity = {"search": self._key, "trial": trial.number}
         if invalid:
@@ -114,11 +122,11 @@ class ArmTuner:
             )
         else:
             record = read_record(files) or update_record(files, job, **identity)
-        if record.status in _STATES and not _is_setback(record):
+        if record.status in _STATES and not _is_transient(record):
             self._tell(trial, record)
             return None
-        self.live[job.key] = trial
-        return job
+        self.live.setdefault(key, []).append(trial)
+        return job if len(self.live[key]) == 1 else None
 
     def _report(self, trial: optuna.Trial, costs: dict[int, float]) -> None:
         """A resumed run repeats points."""
@@ -140,9 +148,11 @@ class ArmTuner:
         if state == TrialState.COMPLETE and self._points not in costs:  # a journal holds finite values only
             state, reason = TrialState.FAIL, "its last validation cost is not a number"
         self._report(trial, costs)
-        spent = record.model_dump(include={"instances_seen", "train_seconds"})
-        progress = min(1.0, entries[-1].progress) if entries else 0.0
-        trial.set_user_attr("outcome", spent | {"progress": progress, "reason": reason})
+        outcome: dict[str, Any] = {"reason": reason}
+        if trial.user_attrs["run"]["repeats"] is None:  # a repeat has spent nothing
+            outcome |= record.model_dump(include={"instances_seen", "train_seconds"})
+            outcome["progress"] = min(1.0, entries[-1].progress) if entries else 0.0
+        trial.set_user_attr("outcome", outcome)
         self._study.tell(trial, costs[self._points] if state == TrialState.COMPLETE else None, state)
         for checkpoint in files.path.glob("checkpoint*.pt"):
             checkpoint.unlink(missing_ok=True)
@@ -155,8 +165,8 @@ class ArmTuner:
         write_record(self._folder.search(self._key), SearchRecord(trials=trials))
 
 
-def _is_setback(record: RunRecord) -> bool:
-    """A lost worker or a full disk says nothing about the settings: the trial stays open for a new launch."""
+def _is_transient(record: RunRecord) -> bool:
+    """A lost worker says nothing about the settings: the trial stays open for a new launch."""
     return record.status == "failed" and not record.would_repeat
 
 

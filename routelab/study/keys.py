@@ -59,9 +59,9 @@ def search_key(search: Search, arm: Arm) -> str:
     return _digest(method | {"space": space, "base": run_key(arm.settings, search.settings.seed)})
 
 
-def trial_seed(search_key: str, number: int) -> int:
-    """Above every seed that a study can name and below 2**32, with the trial's number as its last digits."""
-    return (MAX_SEED // MAX_TRIALS + 1 + int(search_key[:4], 16)) * MAX_TRIALS + number
+def tuning_seed(search_key: str) -> int:
+    """One for all trials of a search, so that luck picks no winner. No study can name it as a seed."""
+    return (MAX_SEED // MAX_TRIALS + 1 + int(search_key[:4], 16)) * MAX_TRIALS
 
 
 def scoring_key(scoring: ScoringSettings, registry: Registry = NO_PLUGINS) -> str:

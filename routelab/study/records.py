@@ -51,6 +51,7 @@ class TrialRecord(BaseModel):
     run_key: str
     seed: int
     reason: str | None = None  # why it failed, or waits for the next launch
+    repeats: int | None = None  # the earlier trial with equal settings, whose run it shares
     points: int = 0  # the last validation point that it reached
     progress: float = 0.0  # share of its budget; this and the rest are known once it has ended
     instances_seen: int = 0

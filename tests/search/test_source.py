@@ -221,3 +221,21 @@ def test_the_best_settings_bring_their_plugins(workplace):
     write_best_settings(driver.folder.path, driver.plan.manifest(driver.folder), searches)
     best = plan_study(driver.folder.path / "best" / "tuned.yaml")
     assert [Path(plugin.path).name for plugin in best.registry.plugins] == ["idea.py"]
+
+
+def test_all_trials_of_a_search_have_one_seed_that_is_no_evidence_seed(workplace):
+    seeds = {trial.seed for trial in Driver("factors=null").run()["tuned"].begun}
+    assert len(seeds) == 1 and seeds.pop() >= 2**31
+
+
+@pytest.mark.parametrize("at_once", [1, 6])
+def test_trials_with_equal_settings_share_one_run(workplace, at_once):
+    driver = Driver("factors=null", "search.pruner=none", space="train.lr: {choice: [1e-3, 1e-2]}")
+    tuning = []
+    while jobs := [job for _ in range(at_once) if (job := driver.source.next_job())]:
+        for job in jobs:
+            tuning += [job.key] * (job.role == "tuning")
+            driver.source.job_ended(job, driver.train(job))
+    trials = driver.plan.searches(driver.folder)["tuned"]
+    assert (len(tuning), trials.count("COMPLETE"), sum(t.progress for t in trials.begun)) == (2, 6, 2)
+    assert len({(trial.values["train.lr"], trial.value) for trial in trials.begun}) == 2
