@@ -14,5 +14,7 @@ def public_data():
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("ROUTELAB_TEST_DATA", default))
     if not folder.is_dir():
-        pytest.skip("no public data: set ROUTELAB_TEST_DATA")
+        # A skip in CI would pass the checks against published results without running them.
+        stop = pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip
+        stop(f"no public data in {folder}: set ROUTELAB_TEST_DATA")
     return folder

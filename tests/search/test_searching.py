@@ -1,4 +1,4 @@
-"""A whole search on a real Ray, killed half-way."""
+"""Whole searches on a real Ray."""
 
 import contextlib
 from collections import Counter
@@ -10,6 +10,26 @@ import pytest
 
 from routelab.tracking.store import Store, sqlite_uri
 from tests.study_fixtures import finish, start, wait_until
+
+
+def test_a_search_trains_its_best_trial_on_fresh_seeds(with_store, routelab):
+    search = "search={trials: 3, untuned: off, pruner: none, space: {train.lr: {log: [1e-5, 1e-2]}}}"
+    command = ["launch", "run.yaml", "--out", str(with_store), "--set", search, "--set", "seeds=2"]
+    command += ["--set", "run.budget.instances=64"]
+    command += ["--set", "test=[{data: 'uniform:cvrp6', limit: 4, reference: none}]"]
+    code, output = finish(start(*command))
+    assert code == 0, output
+
+    trials, runs = (pd.read_parquet(with_store / "report" / f"{name}.parquet") for name in ("trials", "runs"))
+    assert trials["state"].tolist() == ["COMPLETE"] * 3
+    assert trials["train.lr"].nunique() == 3
+    [best] = trials[trials["best"]].to_dict("records")
+    assert best["value"] == trials["value"].min()
+    assert runs[["seed", "status"]].to_numpy().tolist() == [[0, "finished"], [1, "finished"]]
+    store = Store(sqlite_uri(with_store / "mlflow.db"))
+    finals = store.client.search_runs([store.experiment_id("run")], "tags.role = 'evidence'")
+    assert [float(run.data.params["train.lr"]) for run in finals] == [best["train.lr"]] * 2
+    assert "Nothing to train or score" in routelab(*command, "--dry-run")[1]
 
 
 @pytest.mark.slow
