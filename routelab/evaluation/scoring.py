@@ -2,8 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from routelab.config.scoring import ScoringSettings
+from routelab.errors import InputError
 from routelab.evaluation.references import References
 from routelab.evaluation.solving import solve
 from routelab.instances.datasets import Dataset
@@ -34,16 +36,32 @@ def score_dataset(
 ) -> pa.Table:
     solutions = [solve(policy, part.instances, scoring, engine=engine) for part in dataset.parts]
     costs = np.concatenate([found.costs for found in solutions])
-    # Where all nodes share one point every tour costs 0, and is optimal.
-    gaps = 100 * (costs - references.costs) / np.where(references.costs == 0, 1, references.costs)
+    _check_signs(costs, references, dataset.names)
     columns = {
         "instance": dataset.names,
         "cost": costs,
         "reference": pa.array(references.costs, from_pandas=True),  # NaN becomes null
-        "gap": pa.array(gaps, from_pandas=True),
+        "gap": pa.array(_gaps(costs, references.costs), from_pandas=True),
         "tour": [tour[tour >= 0].astype(np.int32) for found in solutions for tour in found.tours],
         "reference_source": references.sources,
         "dataset_hash": [dataset.digest] * len(costs),
         "decoding": [scoring.label] * len(costs),
     }
     return pa.table(columns, schema=SCHEMA)
+
+
+def _gaps(costs: NDArray[np.float64], references: NDArray[np.float64]) -> NDArray[np.float64]:
+    """In percent, and positive for a worse cost of either sign. Only 0 itself has a gap to 0."""
+    gaps = np.where(costs == references, 0.0, np.nan)
+    return np.divide(100 * (costs - references), abs(references), out=gaps, where=references != 0)
+
+
+def _check_signs(costs: NDArray[np.float64], references: References, names: list[str]) -> None:
+    """Costs of both signs, such as length minus prize, contradict no reference."""
+    sign = int((costs > 0).any()) - int((costs < 0).any())
+    for at in np.flatnonzero(sign * references.costs < 0)[:1]:
+        raise InputError(
+            f"{references.sources[at]}: the reference of instance {names[at]} is {references.costs[at]:.10g},"
+            f" but the problem's costs are {'positive' if sign > 0 else 'negative'}, here {costs[at]:.10g};"
+            " give references as costs, so a prize with a minus sign and a length without"
+        )

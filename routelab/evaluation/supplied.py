@@ -6,12 +6,12 @@ import numpy as np
 
 from routelab.errors import InputError
 from routelab.instances import tsplib
-from routelab.instances.datasets import Dataset, Part
+from routelab.instances.cost_tables import read_costs
+from routelab.instances.datasets import Dataset, Part, instance_hashes
 from routelab.instances.solutions import (
     TOUR_SUFFIXES,
     Claim,
     companions,
-    read_costs,
     read_solution,
     read_solver_results,
 )
@@ -44,11 +44,18 @@ def named_references(dataset: Dataset, file: Path) -> list[Reference | None]:
         raise InputError(f"{file}: it solves one instance, and the data has {len(dataset)}")
     claims = _Claims()
     references: list[Reference | None] = []
+    owners: dict[int, tuple[str, Instances]] = {}  # by claim
     for part in dataset.parts:
         for row, (name, claim) in enumerate(zip(part.names, claims.about(part, file), strict=True)):
             if claim is None:
-                raise InputError(f"{file}: it has no cost for instance {name}; add one, or set a limit")
-            references.append((_checked(claim, part.instances[row : row + 1], name), file.name))
+                raise InputError(f"{file}: it has no cost for instance {name}; {claims.remedy(file, name)}")
+            instance = part.instances[row : row + 1]
+            references.append((_checked(claim, instance, name), file.name))
+            owner, owned = owners.setdefault(id(claim), (name, instance))
+            if owner != name and instance_hashes(owned) != instance_hashes(instance):
+                raise InputError(
+                    f"{file}: one cost would serve both {owner} and {name}; list them by these names"
+                )
     return references
 
 
@@ -67,7 +74,7 @@ class _Claims:
             self._lists[file] = (
                 {str(row): claim for row, claim in enumerate(read_solver_results(file, problem))}
                 if by_place
-                else {name: Claim(file, cost) for name, cost in read_costs(file).items()}
+                else {name: Claim(file, cost) for name, cost in read_costs(file).costs.items()}
             )
         listed = self._lists[file]
         if by_place:
@@ -76,12 +83,24 @@ class _Claims:
         stem = part.path.stem if part.path and part.path.suffix.lower() in tsplib.SUFFIXES else ""
         return [listed.get(name) or (listed.get(stem) if stem else None) for name in part.names]
 
+    def remedy(self, file: Path, missing: str) -> str:
+        listed = self._lists[file]
+        if missing == "0" and "1" in listed:
+            return "routelab numbers instances from 0, so subtract 1 from ids that start at 1"
+        if listed and missing.isdecimal() != (example := next(iter(listed))).isdecimal():
+            return f"its instances have names like {example[:60]!r}"
+        return "add one, or set a limit"
+
 
 def _first_sound(claims: list[Claim], instance: Instances, name: str, notices: list[str]) -> Reference | None:
     listed = next((claim for claim in claims if claim.tour is None), None)
     for claim in claims:
         try:
             cost = _checked(claim, instance, name)
+            if cost < 0:
+                raise InputError(
+                    f"{claim.file}: the cost of {name} is {cost:.10g}, and no length is negative"
+                )
             # A .tour states no cost of its own, so it answers to the list of optima.
             if claim.cost is None and listed and not listed.agrees_with(cost):
                 raise InputError(f"{claim.file}: it costs {cost:.10g}, but the optimum is {listed.cost:.10g}")

@@ -1,8 +1,5 @@
-"""Published solutions and costs, as their files state them. Nothing here is trusted yet."""
+"""Published solutions, as their files state them. Nothing here is trusted yet."""
 
-import csv
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -116,54 +113,3 @@ def read_solver_results(path: Path, problem: str) -> list[Claim]:
 def _solver_tour(stops: object, problem: str) -> list[int]:
     tour = [int(node) for node in numbers(stops, "a tour").tolist()]
     return [0, *tour, 0] if problem == "cvrp" else tour
-
-
-def read_costs(path: Path) -> dict[str, float]:
-    """Costs by instance name: `name : cost` lines, a table with a `cost` column, or a cost a line."""
-    with reading(path, MAX_TEXT_BYTES):
-        rows = _rows(read_text(path))
-        if not rows:
-            raise ValueError("it holds no costs")
-        header = [cell.lower() for cell in rows[0][1]]
-        if "cost" in header:
-            rows, cost_at = rows[1:], header.index("cost")
-            name_at = next((header.index(key) for key in ("instance", "name") if key in header), None)
-        elif len(header) <= 2:
-            cost_at, name_at = len(header) - 1, 0 if len(header) == 2 else None
-        else:
-            raise ValueError(f"line {rows[0][0]}: a table needs a header that names `instance` and `cost`")
-        costs: dict[str, float] = {}
-        for place, (line, cells) in enumerate(rows):
-            if len(cells) != len(header):
-                raise ValueError(f"line {line} has {len(cells)} fields, and the first line {len(header)}")
-            name = str(place) if name_at is None else cells[name_at]
-            cost = _cost(cells[cost_at], line)
-            if costs.setdefault(name, cost) != cost:
-                raise ValueError(f"line {line}: {name} has two different costs")
-        return costs
-
-
-def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """The line number and the cells of every line that is neither blank nor a comment."""
-    # TSPLIB's list of optima has remarks in brackets.
-    lines = [re.sub(r"\([^()]*\)\s*$", "", line) for line in text.splitlines()]
-    kept = {at: line for at, line in enumerate(lines, 1) if line.strip(" \t,;")[:1] not in ("", "#")}
-    first = next(iter(kept.values()), "").strip()
-    delimiter = next((mark for mark in ";,:\t" if mark in first), " ")
-    try:
-        cells = [
-            next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True))
-            for line in kept.values()
-        ]
-    except csv.Error as error:
-        raise ValueError(str(error)) from None
-    return [(at, [cell.strip() for cell in row]) for at, row in zip(kept, cells, strict=True)]
-
-
-def _cost(text: str, line: int) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise ValueError(f"line {line}: the cost {text[:60]!r} is not a positive number such as 1234.5")

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from routelab.evaluation.supplied import supplied_references
+from routelab.instances.cost_tables import read_costs
 from routelab.instances.datasets import load_dataset
-from routelab.instances.solutions import read_costs, read_solution
+from routelab.instances.solutions import read_solution
 from routelab.problems.base import Batch
 from routelab.problems.cvrp import Cvrp
 from routelab.problems.tsp import Tsp
@@ -54,7 +55,7 @@ def test_cvrplib_recomputes_and_its_three_wrong_solutions_are_caught(libraries):
 
 def test_optimal_tours_recompute_under_every_distance_rule(libraries, public_data):
     notices, dataset = [], libraries["tsplib"]
-    optima = read_costs(public_data / "tsplib" / "optimal_values.txt")
+    optima = read_costs(public_data / "tsplib" / "optimal_values.txt").costs
     found = dict(zip(dataset.names, supplied_references(dataset, notices), strict=True))
     assert notices == []
     assert all(cost == optima[name] for name, (cost, _) in found.items())

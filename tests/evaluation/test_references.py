@@ -111,39 +111,10 @@ def test_solver_results_beside_a_pickle_are_checked_one_by_one(tmp_path):
     assert found.sources[0] == "hgs_set.pkl" and "states 1.1 and costs 1.2" in found.notices[0]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "instance,cost\n0,3.5\n1,4\n",
-        '\ufeff"Cost";"Instance";seconds\r\n4;1;9\r\n;;\r\n3.5;0;9\r\n',
-        "# optima\n0 : 3.5\n1: 4\n2 : 9",
-        "0\t3.5\n1\t4\n",
-        "0  3.5\n1 4\n",
-        "3.5\n\n4\n",
-    ],
-)
-def test_a_file_of_costs(tmp_path, text):
-    (tmp_path / "costs.csv").write_bytes(text.encode())
-    assert references("uniform:tsp5", limit=2, reference=str(tmp_path / "costs.csv")).costs.tolist() == [
-        3.5,
-        4,
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("0,3.5\n", "no cost for instance 1"),
-        ("0;3,5\n1;4,0\n", "line 1: the cost '3,5'"),
-        ("instance,cost\n0,3,5\n", "line 2 has 3 fields"),
-        ("0,3.5\n1,nan\n", "line 2: the cost 'nan'"),
-        ("0,3.5\n1,4\n0,5\n", "line 3: 0 has two different costs"),
-    ],
-)
-def test_a_bad_file_of_costs(tmp_path, text, cause):
-    (tmp_path / "costs.csv").write_text(text)
-    with pytest.raises(InputError, match=rf"costs\.csv: .*{cause}"):
-        references("uniform:tsp5", limit=2, reference=str(tmp_path / "costs.csv"))
+def test_a_negative_optimum_is_reported_and_not_used(box):
+    box.with_name("optimal_values.txt").write_text("box : -180\n")
+    found = references(box)
+    assert (found.costs.tolist(), "no length is negative" in found.notices[0]) == ([180], True)
 
 
 def test_none_solves_nothing(cache):
