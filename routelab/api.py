@@ -84,7 +84,7 @@ def solve(
     augment: int = 1,
     temperature: float = 1.0,
 ) -> Solution:
-    """Solve one instance of (node, 2) coordinates. In a CVRP node 0 is the depot, with demand 0."""
+    """Solve one instance of (node, 2) coordinates in any unit. A CVRP's depot is node 0, with demand 0."""
     import numpy as np
     from pydantic import ValidationError
 

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -134,14 +135,21 @@ def _print_scores(test: ScoringSettings, dataset: Dataset, scores: pa.Table, sec
         print(shown.to_string(index=False, formatters=formats))
     refused = f", {len(dataset.refused)} files refused" if dataset.refused else ""
     print(f"{test.data}: {len(dataset):,} scored with {test.label} in {seconds:.1f} s{refused}")
-    print(f"  mean cost       {frame['cost'].mean():.4f}")
+    print(f"  mean cost       {_mean(frame['cost'])}")
     if frame["gap"].notna().all():
         kinds = Counter(_source_kind(source) for source in frame["reference_source"])
         sources = "; ".join(f"{count:,} from {kind}" for kind, count in kinds.items())
-        print(f"  mean reference  {frame['reference'].mean():.4f} ({sources})")
+        print(f"  mean reference  {_mean(frame['reference'])} ({sources})")
         print(f"  mean gap        {frame['gap'].mean():.3f}%")
         if better := int((frame["gap"] < -1e-4).sum()):
             print(f"  the policy beats the reference on {better:,}")
+    elif frame["reference"].notna().all():
+        print(f"  no mean gap: the reference of {frame['instance'][frame['gap'].isna()].iloc[0]} is 0")
+
+
+def _mean(costs: pd.Series) -> str:
+    """Four decimals would hide a cost in small units."""
+    return format(costs.mean(), ".4f" if abs(costs.mean()) >= 1 else "#.5g")
 
 
 def _source_kind(source: str) -> str:

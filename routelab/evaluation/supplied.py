@@ -59,6 +59,10 @@ def named_references(dataset: Dataset, file: Path) -> list[Reference | None]:
     return references
 
 
+def is_cost_table(file: Path) -> bool:
+    return file.suffix.lower() not in (*TOUR_SUFFIXES, ".pkl")
+
+
 class _Claims:
     """Reads each list once, however many parts it covers."""
 
@@ -69,7 +73,7 @@ class _Claims:
         problem = part.instances.problem
         if file.suffix.lower() in TOUR_SUFFIXES:
             return [read_solution(file, problem, part.depot)]
-        by_place = file.suffix.lower() == ".pkl"
+        by_place = not is_cost_table(file)
         if file not in self._lists:
             self._lists[file] = (
                 {str(row): claim for row, claim in enumerate(read_solver_results(file, problem))}

@@ -1,5 +1,6 @@
 """Sets of instances as other research code saves them: AM's .pkl, rl4co's .npz and POMO's .pt."""
 
+from dataclasses import replace
 from fractions import Fraction
 from itertools import groupby
 from pathlib import Path
@@ -17,10 +18,29 @@ SUFFIXES = (".npz", ".pkl", ".pt")
 # Up to here a float32 share of the capacity still tells which fraction it stands for.
 MAX_RECOVERED_CAPACITY = 2_000
 SHARE_TOLERANCE = 1e-6
+# A set made for the unit square comes this close to each side, and its median instance is this wide.
+# The median of AMDKD's clustered CVRP50 is 0.65, and one cluster of deviation 0.07 spans about 0.3.
+MAX_MARGIN = 0.1
+MIN_EXTENT = 0.2
 
 
 def read_arrays(path: Path) -> list[Instances]:
     """The file's instances in order, in runs of one size."""
+    runs = _read_runs(path)
+    made_for_it = _made_for_unit_square(runs)
+    return [replace(run, in_unit_square=made_for_it) for run in runs]
+
+
+def _made_for_unit_square(runs: list[Instances]) -> bool:
+    """Published costs come from such sets as they are. A town that merely lies in the square is scaled."""
+    lows = np.concatenate([run.coordinates.min(axis=1) for run in runs])  # (instance, 2)
+    highs = np.concatenate([run.coordinates.max(axis=1) for run in runs])
+    margins = np.concatenate([lows.min(axis=0), 1 - highs.max(axis=0)])
+    fills_it = ((margins >= 0) & (margins <= MAX_MARGIN)).all()
+    return bool(len(lows) > 1 and fills_it and np.median((highs - lows).max(axis=1)) >= MIN_EXTENT)
+
+
+def _read_runs(path: Path) -> list[Instances]:
     with reading(path, MAX_ARRAY_BYTES):
         if path.suffix.lower() == ".pkl":
             with collector_paused():  # or it walks a million small lists again and again

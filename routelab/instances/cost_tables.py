@@ -22,7 +22,8 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class CostTable:
-    costs: dict[str, float]  # by instance, in the file's order
+    costs: dict[str, float]  # by instance
+    in_row_order: list[float]
     id_header: str | None  # None where there is no header, or where the rows' order identifies them
 
 
@@ -51,12 +52,12 @@ def read_costs(path: Path) -> CostTable:
         if id_at is None:
             _refuse_holes(lines, rows, first_line)
         costs: dict[str, float] = {}
-        for place, (line, cells) in enumerate(rows):
+        in_row_order = [_cost(cells[cost_at], line) for line, cells in rows]
+        for place, ((line, cells), cost) in enumerate(zip(rows, in_row_order, strict=True)):
             name = str(place) if id_at is None else _name(cells[id_at])
-            cost = _cost(cells[cost_at], line)
             if costs.setdefault(name, cost) != cost:
                 raise ValueError(f"line {line}: {name or 'a blank id'} has two different costs")
-        return CostTable(costs, id_header)
+        return CostTable(costs, in_row_order, id_header)
 
 
 def _rows(lines: list[str]) -> list[Row]:

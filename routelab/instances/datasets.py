@@ -34,6 +34,7 @@ class Part:
     path: Path | None = None  # None for a standard or generated set
     first: int = 0  # the place of the first instance in its file
     depot: int = 0  # the depot's zero-based place in a .vrp file
+    small: bool = False  # in units so small that they are scaled up for the policy, or not rounded
 
 
 @dataclass(frozen=True)
@@ -206,12 +207,19 @@ def _read(path: Path, name: str, in_folder: bool, notices: list[str]) -> list[Pa
         file = tsplib.read_tsplib(path)
         instances = settle_rounding(file.instances, path, file.depot)
         notices += file.notices
-        if instances.distance == "EUC_2D" and np.ptp(instances.coordinates, axis=1).max() < 10:
+        rule, extent = instances.distance, np.ptp(instances.coordinates, axis=1).max()
+        if small := bool(rule in ("EUC_2D", "CEIL_2D") and 0 < extent <= 1):
+            instances = replace(instances, distance="exact")
+            notices.append(f"{path}: all distances are below 1.5, so they are not rounded as {rule} says")
+        elif rule == "EUC_2D" and extent < 10:
             notices.append(f"{path}: EUC_2D rounds each distance to a whole number, and all are below 15")
-        return [Part(instances, [name], path, depot=file.depot)]
+        return [Part(instances, [name], path, depot=file.depot, small=small)]
     parts, first = [], 0
     for instances in arrays.read_arrays(path):
         names = [f"{name}/{row}" if in_folder else str(row) for row in range(first, first + len(instances))]
-        parts.append(Part(instances, names, path, first))
+        points = instances.coordinates
+        inside = points.min() >= 0 and points.max() <= 1
+        small = bool(inside and not np.array_equal(instances.unit_coordinates(), points))
+        parts.append(Part(instances, names, path, first, small=small))
         first += len(instances)
     return parts

@@ -57,7 +57,7 @@ def read_tsplib(path: Path) -> TsplibFile:
     # Anywhere else a cut loses a whole row, and the count of rows reveals it.
     open_end = problem == "tsp" and text[-1].isdigit()
     notices = [f"{path}: ends in a number, with no EOF or line break; check that it is whole"] * open_end
-    return TsplibFile(replace(instances, distance=rule, in_unit_square=False), depot, notices)
+    return TsplibFile(replace(instances, distance=rule), depot, notices)
 
 
 def parse_fields(text: str) -> dict[str, Any]:

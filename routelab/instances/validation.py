@@ -55,7 +55,7 @@ def valid_instances(
     labels: NDArray[np.int64] | None = None,
     first: int = 0,
 ) -> Instances:
-    """A TSP, or with demands a CVRP whose depot is node 0. Raises ValueError.
+    """A TSP, or with demands a CVRP whose depot is node 0, in any unit. Raises ValueError.
 
     Messages use the file's own numbers: `labels` for one instance's nodes, or else `first` for the
     first instance.
@@ -85,7 +85,6 @@ def valid_instances(
     require(demand == np.rint(demand), demand, "demand {value} is not a whole number")
     require(demand[:, :1] == 0, demand, "the depot has demand {value}")
     require(demand <= capacity[:, None], demand, "demand {value} is above the capacity {capacity}")
-    inside = bool(coordinates.min() >= 0 and coordinates.max() <= 1)
     return Instances(
-        problem, coordinates, demand.astype(np.int64), capacity.astype(np.int64), in_unit_square=inside
+        problem, coordinates, demand.astype(np.int64), capacity.astype(np.int64), in_unit_square=False
     )

@@ -14,6 +14,7 @@ from routelab.config.search import MAX_TRIALS
 from routelab.config.spaces import part_variants
 from routelab.config.study import MAX_SEED
 from routelab.config.tuning import Search
+from routelab.evaluation.readings import readings
 from routelab.instances.datasets import data_fingerprint, file_hash
 
 # The settings that the first release hashed whatever their values. Never add to these.
@@ -69,7 +70,7 @@ def scoring_key(scoring: ScoringSettings, registry: Registry = NO_PLUGINS) -> st
     decisive["data"] = data_fingerprint(scoring.data, registry)
     if scoring.reference not in ("auto", "none"):
         decisive["reference"] = file_hash(Path(scoring.reference)).hex()
-    return _digest(decisive)
+    return _digest(decisive | readings(scoring))
 
 
 def _decisive(
