@@ -68,7 +68,7 @@ def result_table(results: Results, test: str) -> TextTable:
         result = number(arm[measure], f".{places}f") + spread
         cells = [arm["arm"], f"{arm['seeds']}/{len(manifest.seeds)}", seconds(arm["train_seconds"])]
         cells += (
-            [number(arm["cost"], ".4f" if (arm["cost"] or 0) < 100 else ".1f")] if measure == "gap" else []
+            [number(arm["cost"], ".4f" if abs(arm["cost"] or 0) < 100 else ".1f")] if measure == "gap" else []
         )
         if row := compared.get(arm["arm"]):
             difference = with_interval(row["difference"], row["ci_low"], row["ci_high"], places)

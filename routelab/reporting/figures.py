@@ -15,11 +15,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter
+from numpy.typing import NDArray
 
 from routelab.instances.drawing import draw_tour
 from routelab.reporting.display import Row, verdict_text
 from routelab.reporting.evidence import PlannedRun
 from routelab.reporting.formats import one_line
+
+Curve = dict[str, NDArray[np.float64]]
 
 # Okabe and Ito's palette for colour-blind readers, without its pale yellow.
 COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -59,12 +62,17 @@ def figure_style() -> Iterator[None]:
 def save_figure(figure: Figure, stem: Path) -> bytes:
     """Write STEM.png and STEM.pdf, and return the figure as SVG."""
     stem.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(f"{stem}.png", dpi=200)
+    Path(f"{stem}.png").write_bytes(_rendered(figure, "png", dpi=200))
     figure.set_layout_engine(None)  # laying out is half of the work, and is done
-    figure.savefig(f"{stem}.pdf")
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg")
-    return svg.getvalue()
+    Path(f"{stem}.pdf").write_bytes(_rendered(figure, "pdf"))
+    return _rendered(figure, "svg")
+
+
+def _rendered(figure: Figure, kind: str, **options: Any) -> bytes:
+    """In memory: Matplotlib's PDF writer hides a failed write behind an error of its own."""
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, **options)
+    return content.getvalue()
 
 
 def label(name: str, width: int = 44) -> str:
@@ -116,21 +124,20 @@ def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
 
 
 def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
-    """Mean validation cost, in a band from the best seed to the worst, as far as every seed has come."""
+    """Mean validation cost, in a band from the best seed to the worst. Finished runs end at their means."""
     figure = Figure((WIDTH, 3.1 + 0.2 * (len(arms) // 2)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     handles, trained = {}, []
     for number, (name, runs) in enumerate(arms.items()):
         usable = [run for run in runs if len(run.validation["value"]) and run.status != "failed"]
-        curves = [run.validation for run in [run for run in usable if run.status == "finished"] or usable]
+        finished = [run for run in usable if run.status == "finished"]
+        curves = [run.validation for run in finished or usable]
         if not curves:
             continue
+        aligned = _aligned(curves, finished=bool(finished))
+        costs = aligned["value"]
         for axes, axis in zip(panels, ("instances_seen", "seconds"), strict=True):
-            grid = min((curve[axis] for curve in curves), key=lambda positions: positions[-1])
-            # Before a seed's first validation, interpolating would mix in its untrained cost.
-            all_validated = max(curve[axis][:2][-1] for curve in curves)
-            grid = np.unique([grid[0], *np.clip(grid[1:], all_validated, grid[-1])])
-            costs = np.array([np.interp(grid, curve[axis], curve["value"]) for curve in curves])
+            grid = aligned[axis].mean(0)
             style = arm_style(number)
             (line,) = axes.plot(grid, costs.mean(0), **style, markersize=3.5, markevery=1 + len(grid) // 12)
             axes.fill_between(grid, costs.min(0), costs.max(0), color=style["color"], alpha=0.14, linewidth=0)
@@ -145,6 +152,23 @@ def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
     names = [label(name, 56) for name in handles]
     figure.legend(handles.values(), names, loc="outside lower center", ncols=2, frameon=False)
     return figure
+
+
+def _aligned(curves: list[Curve], *, finished: bool) -> Curve:
+    """Each column as (seed, point), at equal shares of the budget and as far as every seed has come."""
+    clocks = [curve["progress"] for curve in curves]
+    if finished:  # a last step may overshoot the budget
+        clocks = [clock / (clock[-1] or 1) for clock in clocks]
+    grid = min(clocks, key=lambda clock: clock[-1])
+    # Before a seed's first validation, interpolating would mix in its untrained cost.
+    all_validated = max(clock[:2][-1] for clock in clocks)
+    grid = np.unique([grid[0], *np.clip(grid[1:], all_validated, grid[-1])])
+    return {
+        name: np.array(
+            [np.interp(grid, clock, curve[name]) for clock, curve in zip(clocks, curves, strict=True)]
+        )
+        for name in ("value", "instances_seen", "seconds")
+    }
 
 
 def example_tours(coordinates: list[list[float]], tours: dict[str, tuple[float, list[int]]]) -> Figure:

@@ -8,7 +8,7 @@ from routelab.config.arms import changed_settings
 from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, seconds
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
-from routelab.reporting.training import same_validation
+from routelab.reporting.training import same_validation, unequal_pace
 from routelab.stats.intervals import MAX_SEEDS
 from routelab.study.records import ArmRecord, ScoringRecord
 
@@ -79,11 +79,28 @@ def caveats(results: Results) -> list[str]:
     control = next(arm for arm in manifest.arms if arm.name == manifest.control)
     (control_seconds,) = (row["train_seconds"] for row in training if row["arm"] == control.name)
     apart = [arm.name for arm in manifest.arms if not same_validation(arm, control)]
+    origins: dict[str, list[dict[str, str]]] = {arm.name: [] for arm in manifest.arms}
+    for row in results.rows("runs"):
+        if row["status"] == "finished":
+            origins[row["arm"]].append(json.loads(row["provenance"]))
+    paces = {
+        arm: pace
+        for arm in origins
+        if arm != control.name and (pace := unequal_pace(origins[arm], origins[control.name]))
+    }
+    notes += _limited(
+        [
+            f"“{arm}” trained with {name} {ours} and the control with {name} {theirs}, so their seconds"
+            " do not compare, and there is no comparison at equal time."
+            for arm, (name, ours, theirs) in paces.items()
+        ],
+        "runs.parquet",
+    )
     notes += _limited(
         [
             _equal_time(row, row["train_seconds"] / control_seconds)
             for row in training
-            if row["train_seconds"] and control_seconds and row["arm"] not in apart
+            if row["train_seconds"] and control_seconds and row["arm"] not in (*apart, *paces)
             if not 1 / UNEQUAL_TIME < row["train_seconds"] / control_seconds < UNEQUAL_TIME
         ],
         "training.parquet",
@@ -111,12 +128,7 @@ def caveats(results: Results) -> list[str]:
             f"Validation uses other instances or another decoding than the control's for {_names(apart)}:"
             " the learning curves are not comparable, and there is no comparison at equal time."
         )
-    origins = [json.loads(row["provenance"]) for row in results.rows("runs") if row["status"] == "finished"]
-    if len(devices := sorted({origin["device"] for origin in origins if "device" in origin})) > 1:
-        notes.append(
-            f"Runs trained on different devices ({_names(devices)}), so their seconds do not compare."
-        )
-    threads = sorted({origin.get("threads", "not recorded") for origin in origins})
+    threads = sorted({origin.get("threads", "not recorded") for arm in origins.values() for origin in arm})
     if len(threads) > 1 and any(arm.settings.get("budget.seconds") for arm in manifest.arms):
         notes.append(
             f"Runs trained with different numbers of threads ({', '.join(threads)}), so a budget in seconds"

@@ -136,7 +136,7 @@ def _training_section(runs: dict[str, list[PlannedRun]], results: Results) -> Se
     section = Section("Training", [training_table(results)])
     leading, note = _leading(results, results.rows("training"), "validation_cost", MAX_CURVES)
     if any(len(run.validation["value"]) and run.status != "failed" for arm in leading for run in runs[arm]):
-        caption = "Mean validation cost, in a band from the best seed to the worst."
+        caption = "Means over seeds at equal shares of the budget, in a band from the best seed to the worst."
         note += " The untrained start may be off the scale."
         curves = figures.learning_curves({arm: runs[arm] for arm in leading})
         section.pictures.append(Picture("curves", caption + note, curves))

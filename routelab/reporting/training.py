@@ -10,8 +10,11 @@ from routelab.reporting.schemas import arm_labels
 from routelab.stats.intervals import estimate
 from routelab.study.records import ArmRecord
 
+Provenance = dict[str, str]
+
 LATE = 0.75  # share of the budget at which the last stretch begins
 IMPROVING_PERCENT = 0.1  # a larger fall in validation cost over that stretch means "still improving"
+PACE_SETTERS = ("engine", "device", "threads", "workers")  # in a run's provenance
 
 
 def spent(runs: list[PlannedRun]) -> dict[str, float]:
@@ -28,6 +31,15 @@ def same_validation(arm: ArmRecord, control: ArmRecord) -> bool:
     names = {*arm.settings, *control.settings} - {"validation.points"}
     deciding = [name for name in names if name.startswith(("problem.", "validation."))]
     return all(arm.settings.get(name) == control.settings.get(name) for name in deciding)
+
+
+def unequal_pace(ours: list[Provenance], theirs: list[Provenance]) -> tuple[str, str, str] | None:
+    """What makes two arms' seconds unlike, whatever their settings: its name, and its values in each."""
+    for name in PACE_SETTERS:
+        first, second = (sorted({run[name] for run in arm if name in run}) for arm in (ours, theirs))
+        if first and second and len({*first, *second}) > 1:
+            return name, " and ".join(first), " and ".join(second)
+    return None
 
 
 def training_row(runs: list[PlannedRun], control_runs: list[PlannedRun]) -> dict[str, Any]:
@@ -49,17 +61,23 @@ def _has_curve(run: PlannedRun) -> bool:
     return run.status == "finished" and len(run.validation["value"]) > 0
 
 
+def _provenances(runs: list[PlannedRun]) -> list[Provenance]:
+    return [run.record.provenance for run in runs if run.record and run.status == "finished"]
+
+
 def _late_improvement(run: PlannedRun) -> float:
     progress, costs = run.validation["progress"], run.validation["value"]
-    if len(costs) < 3 or costs[-1] <= 0:  # a line from the untrained policy says nothing about the end
+    if len(costs) < 3:  # a line from the untrained policy says nothing about the end
         return math.nan
     before = float(np.interp(LATE * progress[-1], progress, costs))
-    return float(100 * (before - costs[-1]) / before)
+    return float(100 * (before - costs[-1]) / abs(before)) if before else math.nan
 
 
 def _at_equal_time(runs: list[PlannedRun], control_runs: list[PlannedRun]) -> dict[str, float]:
     """Each seed's validation costs when the quicker of its two runs ended, the slower one's interpolated."""
     if runs is control_runs or not same_validation(runs[0].arm, control_runs[0].arm):
+        return {}
+    if unequal_pace(_provenances(runs), _provenances(control_runs)):
         return {}
     times, differences = [], []
     for pair in zip(runs, control_runs, strict=True):

@@ -1,26 +1,43 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from routelab.reporting.evidence import PlannedRun
-from routelab.reporting.figures import learning_curves
+from routelab.reporting.figures import figure_style, learning_curves, save_figure
 
 
-def run(costs, pace):
+def run(costs, pace, *, batch=64, of_points=None):
+    """Finished, unless it has fewer costs than `of_points`."""
     steps = np.arange(len(costs), dtype=float)
-    validation = {"value": np.array(costs), "instances_seen": 64 * steps, "seconds": pace * steps}
-    return PlannedRun(None, 0, None, None, None, validation, {})
+    validation = {"value": np.array(costs), "instances_seen": batch * steps, "seconds": pace * steps}
+    validation["progress"] = steps / max(1, (of_points or len(costs)) - 1)
+    return SimpleNamespace(status="running" if of_points else "finished", validation=validation)
+
+
+def test_a_curve_ends_at_the_mean_cost_seconds_and_instances_of_its_runs():
+    runs = [run([16.0, 5.2, 4.96], 1.1, batch=100), run([16.0, 5.1, 4.9], 2.6, batch=50)]
+    by_instances, by_seconds = learning_curves({"arm": runs}).axes
+    assert by_seconds.lines[0].get_xydata()[-1] == pytest.approx([3.7, 4.93])
+    assert by_instances.lines[0].get_xydata()[-1] == pytest.approx([150, 4.93])
 
 
 def test_a_slow_seeds_untrained_cost_stays_out_of_the_curves():
     costs = [16.0, 6.8, 6.6, 6.5]
     by_instances, by_seconds = learning_curves({"arm": [run(costs, 10), run(costs, 15)]}).axes
-    assert by_instances.lines[0].get_ydata().tolist() == costs
-    assert by_seconds.lines[0].get_xdata().tolist() == [0, 15, 20, 30]
-    assert by_seconds.lines[0].get_ydata()[1] == pytest.approx((6.7 + 6.8) / 2)
+    assert by_instances.lines[0].get_ydata().tolist() == by_seconds.lines[0].get_ydata().tolist() == costs
+    assert by_seconds.lines[0].get_xdata().tolist() == [0, 12.5, 25, 37.5]
     assert 6.4 < by_seconds.get_ylim()[0] < by_seconds.get_ylim()[1] < 6.9
 
 
 def test_untrained_arms_and_seeds_that_have_just_begun_are_drawn():
-    arms = {"untrained": [run([7.0], 1)] * 2, "begun": [run([16.0], 1), run([16.0, 6.8], 1)]}
-    lines = learning_curves(arms).axes[1].lines
+    begun = [run([16.0], 1, of_points=4), run([16.0, 6.8], 1, of_points=4)]
+    lines = learning_curves({"untrained": [run([7.0], 1)] * 2, "begun": begun}).axes[1].lines
     assert [line.get_ydata().tolist() for line in lines] == [[7.0], [16.0]]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_under_a_pdf_is_raised_as_such(tmp_path):
+    (tmp_path / "curves.pdf").symlink_to("/dev/full")
+    with figure_style(), pytest.raises(OSError, match="No space left"):
+        save_figure(learning_curves({"arm": [run(np.linspace(9, 5, 2000), 1)]}), tmp_path / "curves")

@@ -76,6 +76,33 @@ def test_an_arm_twice_as_slow_is_read_at_half_of_its_curve(with_store):
     assert "2 times as long" in notes
 
 
+@pytest.mark.parametrize(("name", "value"), [("engine", "plain"), ("device", "NVIDIA H100")])
+def test_time_lost_to_an_engine_or_device_is_not_put_down_to_the_arm(with_store, name, value):
+    manifest = plan(PAIR, seeds=2)
+    folder = write_study(with_store, manifest)
+    for seed in manifest.seeds:
+        files = write_run(folder, manifest.arms[1], seed, pace=2.6)
+        record = read_record(files)
+        save(files.record, record.model_copy(update={"provenance": record.provenance | {name: value}}))
+    results = load_results(with_store)
+    assert results.training[["equal_seconds", "equal_time_difference"]].isna().all(axis=None)
+    notes = " ".join(caveats(results))
+    assert f"“regret=on” trained with {name} {value} and the control with {name} cpu" in notes
+    assert "times as long" not in notes
+
+
+def test_percentages_of_a_negative_cost_keep_their_sign(with_store):
+    folder = write_study(with_store, plan(PAIR, seeds=2, margin=5), lambda *_: -200.0)  # costs near -6
+    for path in folder.runs.glob("*/scores/*.parquet"):
+        table = pq.read_table(path)
+        pq.write_table(table.set_column(3, "gap", [[None, *table["gap"].to_pylist()[1:]]]), path)
+    results = load_results(with_store)
+    fall = 2 * 0.25**3
+    assert results.training["late_improvement"].tolist() == pytest.approx([100 * fall / (6 - fall)] * 2)
+    assert "Still improving at the end: every arm" in " ".join(caveats(results))
+    assert results.comparisons["margin"][0] == pytest.approx(0.3, abs=0.01)
+
+
 def test_arms_validated_differently_are_not_compared_at_equal_time(with_store):
     write_study(with_store, plan({"problem.size": ["10", "20"]}, seeds=2))
     results = load_results(with_store)
