@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from alembic import command
 
 from routelab.tracking.store import Store, sqlite_uri
 
@@ -22,3 +23,10 @@ def with_store(tmp_path, empty_store):
     folder.mkdir()
     shutil.copy(empty_store, folder / "mlflow.db")
     return folder
+
+
+def downgrade(database):
+    """Give a store the schema of an MLflow that is eight migrations older."""
+    from mlflow.store.db.utils import _get_alembic_config  # only after routelab has turned telemetry off
+
+    command.downgrade(_get_alembic_config(sqlite_uri(database)), "-8")

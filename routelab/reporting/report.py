@@ -9,14 +9,16 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from routelab import __version__
-from routelab.errors import InputError
+from routelab.errors import InputError, RunError
 from routelab.reporting.display import search_table, training_table
 from routelab.reporting.evidence import gather
 from routelab.reporting.formats import to_csv, to_latex, to_markdown
 from routelab.reporting.results import Results, tabulate
 from routelab.reporting.searches import gather_searches, write_best_settings
 from routelab.reporting.summary import Summary, summarise
+from routelab.study.folder import StudyFolder
 from routelab.study.parsing import parse_record
+from routelab.tracking.failures import WrongStoreError, is_disk_full
 from routelab.tracking.reader import TrackedStudy, open_study
 
 SUMMARY_FILE = "report.json"
@@ -32,6 +34,7 @@ class Report:
 def write_report(folder: Path | None, tracking_uri: str | None, study: str | None, out: Path) -> Report:
     """Read a study from MLflow and write out/report/, unless that already shows the same results."""
     tracked = open_study(folder, tracking_uri, study)
+    _check_destination(tracked, folder, out)
     fingerprint, target = _fingerprint(tracked), out / "report"
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -42,11 +45,27 @@ def write_report(folder: Path | None, tracking_uri: str | None, study: str | Non
                 summary = _replace(target, tracked, fingerprint, summary.files if summary else [])
             try:
                 tracked.attach_report(target, summary.files, fingerprint)
-            except InputError as error:  # such as access that only allows reading
+            except (InputError, RunError) as error:  # such as access that only allows reading
                 return Report(target, summary, str(error))
     except OSError as error:
+        if is_disk_full(error):
+            raise RunError(
+                f"{target}: the disk is full. Free some space, and the same command writes the report."
+            ) from None
         raise InputError(f"{target}: cannot write the report: {error.strerror or error}") from None
     return Report(target, summary)
+
+
+def _check_destination(tracked: TrackedStudy, folder: Path | None, out: Path) -> None:
+    """In a study's folder, only that study's report belongs."""
+    destination = StudyFolder(out.resolve())
+    if destination.manifest.exists() and (folder is None or folder.resolve() != destination.path):
+        try:
+            tracked.check_source(destination)
+        except WrongStoreError:
+            raise InputError(
+                f"{out}: this holds another study or plan than the one to report; choose another --out"
+            ) from None
 
 
 def _fingerprint(tracked: TrackedStudy) -> str:

@@ -2,21 +2,21 @@
 
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
-from routelab.errors import InputError
+from routelab.errors import InputError, RunError
 from routelab.tracking.location import public_uri
 from routelab.tracking.reader import open_study
-from routelab.tracking.store import STUDY_KEY
 
 HOST = "127.0.0.1"
 
 
 def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
-    """Print the study's address. If its store has no server, this process becomes one."""
+    """Print the study's address. If its store has no server, serve it until interrupted."""
     study = open_study(folder, tracking_uri, None)
-    page = f"/#/experiments/{study.runs[STUDY_KEY].info.experiment_id}/runs?workflowType=machine_learning"
+    page = f"/#/experiments/{study.experiment.experiment_id}/runs?workflowType=machine_learning"
     if not study.store.is_database:
         print(f"The study is on a server: open {public_uri(study.store.uri).rstrip('/')}{page}")
         return
@@ -43,4 +43,10 @@ def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
         "--uvicorn-opts",
         "--log-level critical",
     ]
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
+    # This process stays, to remove the copy that a read-only folder's store is served from.
+    with subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], env=environment) as server:
+        try:
+            if code := server.wait():
+                raise RunError(f"MLflow's server ended with exit code {code}")
+        finally:
+            server.terminate()

@@ -49,8 +49,13 @@ def check_uri(uri: str) -> None:
             f"--tracking-uri {public_uri(uri)}: the host or port is malformed."
             " In a password, write / as %2F, # as %23 and ? as %3F."
         ) from None
+    if uri.startswith("databricks"):
+        raise InputError(
+            "--tracking-uri: Databricks is not supported, as its experiments are named by workspace paths."
+            " Use an MLflow server, SQLite or PostgreSQL."
+        )
     no_file = parts.scheme.startswith("sqlite") and ":///" not in uri
-    if uri != "databricks" and (parts.scheme in ("", "file") or "://" not in uri or no_file):
+    if parts.scheme in ("", "file") or "://" not in uri or no_file:
         raise InputError(
             f"--tracking-uri {public_uri(uri).rpartition('@')[2]}: expected a URI such as http://HOST:5000,"
             " sqlite:///FILE or postgresql://HOST/DATABASE"
@@ -70,6 +75,18 @@ def sqlite_path(uri: str) -> Path | None:
     if not re.match(r"sqlite(\+\w+)?:///", uri):
         return None
     return Path(sqlalchemy.make_url(uri).database or "").resolve()
+
+
+def artifact_folder(database: Path) -> Path:
+    return database.with_suffix(".artifacts")
+
+
+def relocated(artifact_uri: str, database: Path) -> str:
+    """Where artifacts lie now that were written beside a SQLite store, wherever that was then."""
+    here = artifact_folder(database).as_uri()
+    name = re.escape(here[here.rindex("/") :])
+    match = re.fullmatch(rf"file:.*{name}(/\w+/artifacts)?", artifact_uri)
+    return here + (match[1] or "") if match else artifact_uri
 
 
 def lasting_uri(folder: StudyFolder, uri: str | None) -> str | None:

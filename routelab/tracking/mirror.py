@@ -13,16 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import BaseFileLock, FileLock
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import Manifest, RunRecord, ScoringRecord
-from routelab.tracking.store import FILE_TAG, KEY_TAG, RECORD_TAG, REPLACED_TAG, STUDY_KEY, Store
+from routelab.tracking.claims import CLAIM_TAG, check_claim, new_claim
+from routelab.tracking.location import OWN_STORE, artifact_folder
+from routelab.tracking.own_store import is_own_store, maintain
+from routelab.tracking.store import FILE_TAG, KEY_TAG, MANIFEST, RECORD_TAG, REPLACED_TAG, STUDY_KEY, Store
 
-STUDY_FILES = ("examples/*.json", "searches/*.json", "study.json")
+STUDY_FILES = ("examples/*.json", "searches/*.json", MANIFEST)
 STEP_TAG = "routelab.step"  # the last step whose metrics have all arrived
 FACTOR_TAG = "factor."
 STATUSES = {
@@ -43,11 +46,16 @@ def writer_lock(folder: StudyFolder) -> BaseFileLock:
 class Mirror:
     """Remembers what MLflow has. After a failed call that is unknown, so make a new one."""
 
-    def __init__(self, folder: StudyFolder, uri: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: StudyFolder, uri: str, *, scratch: bool = False) -> None:
+        """A `scratch` store is this process's alone, so the folder makes no claim to it."""
+        self.folder, self.scratch = folder, scratch
+        if is_own_store(folder, uri):
+            maintain(folder.path / OWN_STORE)
         self.store = Store(uri, create=True)
         self._plan(folder_manifest(folder))
-        self.experiment_id = self.store.experiment_id(self.manifest.name) or self._create_experiment()
+        experiment = self.store.experiment(self.manifest.name) or self._create_experiment()
+        self.experiment_id = experiment.experiment_id
+        self._claim(experiment, renew=False)
         self.runs = self.store.runs(self.experiment_id)
 
     def local_keys(self) -> list[str]:
@@ -59,7 +67,10 @@ class Mirror:
         self._plan(folder_manifest(self.folder))
         run = self._run(STUDY_KEY, f"{self.manifest.name} (plan and report)", int(time.time() * 1000))
         paths = [path for pattern in STUDY_FILES for path in _finished_files(self.folder.path, pattern)]
-        tags = self._upload(run, self.folder.path, {path: _digest(path) for path in paths})
+        digests = {path: _digest(path) for path in paths}
+        if run.data.tags.get(FILE_TAG + MANIFEST) not in (None, digests[self.folder.manifest]):
+            self._claim(self.store.client.get_experiment(self.experiment_id), renew=True)
+        tags = self._upload(run, self.folder.path, digests)
         self._update(run, "FINISHED", run.info.start_time, {**tags, "role": "study"})
         return self.manifest != previous
 
@@ -105,19 +116,27 @@ class Mirror:
         self.manifest = manifest
         self.arms = {key: arm for arm in manifest.arms for key in arm.run_keys.values()}
 
-    def _create_experiment(self) -> str:
+    def _create_experiment(self) -> Experiment:
+        client, name = self.store.client, self.manifest.name
         # Without a server MLflow would put artifacts under the current directory.
-        artifacts = self.store.artifact_folder or self.folder.path / "mlflow.artifacts"
+        artifacts = artifact_folder(self.store.path or self.folder.path / OWN_STORE)
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        if not self.scratch:  # names are unique, so of two launches at once only one gets its claim in
+            tags[CLAIM_TAG] = new_claim(self.folder)
         try:
-            return self.store.client.create_experiment(
-                self.manifest.name,
-                artifact_location=artifacts.as_uri() if self.store.is_database else None,
-                tags={"mlflow.experimentKind": "custom_model_development"},
-            )
+            location = artifacts.as_uri() if self.store.is_database else None
+            return client.get_experiment(client.create_experiment(name, location, tags))
         except MlflowException:
-            if created_meanwhile := self.store.experiment_id(self.manifest.name):
+            if created_meanwhile := self.store.experiment(name):
                 return created_meanwhile
             raise
+
+    def _claim(self, experiment: Experiment, *, renew: bool) -> None:
+        if self.scratch:
+            return
+        check_claim(self.folder, self.store, experiment)
+        if renew or CLAIM_TAG not in experiment.tags:
+            self.store.client.set_experiment_tag(self.experiment_id, CLAIM_TAG, new_claim(self.folder))
 
     def _run(self, key: str, name: str, started_ms: int) -> Run:
         if key not in self.runs:
@@ -224,8 +243,11 @@ def _test_metric(test: ScoringRecord, measure: str) -> str:
 
 
 def _safe(name: str) -> str:
-    """A name in the characters that MLflow allows in keys."""
-    return re.sub(r"[^\w./: -]", "_", name)[:200]
+    """A name that MLflow allows as a key: of certain characters, and a relative path in normal form."""
+    name = re.sub(r"[^\w./: -]", "_", name)[:200]
+    if name.startswith("..") or {"", ".", ".."} & {*name.split("/")}:
+        return re.sub(r"[./]", "_", name) or "_"
+    return name
 
 
 def _finished_files(root: Path, pattern: str) -> list[Path]:

@@ -9,18 +9,19 @@ from posixpath import dirname
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from mlflow.entities import Run
+from mlflow.entities import Experiment, Run
 
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import JournalEntry, Manifest, RunRecord
-from routelab.tracking.location import lasting_uri, public_uri, remembered_uri
+from routelab.tracking.claims import check_claim
+from routelab.tracking.failures import WrongStoreError, explained
+from routelab.tracking.location import lasting_uri, remembered_uri
 from routelab.tracking.recorder import send_leftovers
-from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store, explained, store_uri
+from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store, store_uri
 
 REPORT_TAG = "routelab.report"  # the fingerprint of the attached report
-MANIFEST = "study.json"
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,19 @@ class TrackedStudy:
     """One moment's view of a study. Files are fetched on request."""
 
     store: Store
+    experiment: Experiment
     manifest: Manifest
     runs: dict[str, Run]  # by key: the study's own run, and those that the manifest names
+
+    def check_source(self, folder: StudyFolder) -> None:
+        """Refuse a folder that holds another study than this one, or another plan of it."""
+        with explained(self.store.uri):
+            check_claim(folder, self.store, self.experiment)
+        if self.manifest != folder_manifest(folder):
+            raise WrongStoreError(
+                f"{self.store.title}: its plan of {self.manifest.name!r} is not the one in {folder.path}."
+                " A launch with this store sends the folder's plan within seconds."
+            )
 
     def fingerprint(self) -> str:
         """Changes whenever anything that a report reads does."""
@@ -85,13 +97,16 @@ def open_study(folder: Path | None, tracking_uri: str | None, study: str | None)
     if study not in (None, name):
         raise InputError(f"--study {study}: the study in {folder} is {name!r}")
     tracked_on = remembered_uri(local)
-    uri = tracking_uri or tracked_on
+    uri = source = store_uri(local, tracking_uri or tracked_on)
     try:
         if not tracking_uri or lasting_uri(local, tracking_uri) == tracked_on:  # another store is only read
-            send_leftovers(local, uri)
-        return _read(store_uri(local, uri), name)
+            source = send_leftovers(local, uri)
+        tracked = _read(source, name)
+        if source == uri:  # otherwise it is a copy that was just filled from the folder
+            tracked.check_source(local)
+        return tracked
     except InputError as error:
-        if tracking_uri or not tracked_on:
+        if tracking_uri or not tracked_on or isinstance(error, WrongStoreError):
             raise
         raise InputError(
             f"{error}\nThe results are safe in {folder}. Credentials are never stored: if the store needs"
@@ -102,13 +117,11 @@ def open_study(folder: Path | None, tracking_uri: str | None, study: str | None)
 def _read(uri: str, study: str) -> TrackedStudy:
     with explained(uri):
         store = Store(uri)
-        where = f"MLflow at {public_uri(uri)}"
-        if (experiment_id := store.experiment_id(study)) is None:
-            names = [item.name for item in store.client.search_experiments(max_results=20)]
-            raise InputError(f"{where} has no study {study!r}. Its latest experiments: {', '.join(names)}")
-        runs = store.runs(experiment_id)
-        if STUDY_KEY not in runs or FILE_TAG + MANIFEST not in runs[STUDY_KEY].data.tags:
-            raise InputError(f"{where}: the experiment {study!r} holds no routelab study yet")
-        manifest = parse_record(Manifest, store.download(runs[STUDY_KEY], MANIFEST), f"{where}: {MANIFEST}")
+        if (experiment := store.experiment(study)) is None:
+            names = ", ".join(item.name for item in store.client.search_experiments(max_results=20))
+            raise InputError(f"{store.title} has no study {study!r}. Its latest experiments: {names}")
+        runs = store.runs(experiment.experiment_id)
+        if (manifest := store.manifest(runs)) is None:
+            raise InputError(f"{store.title}: the experiment {study!r} holds no routelab study yet")
     named = {STUDY_KEY, *(key for arm in manifest.arms for key in arm.run_keys.values())}
-    return TrackedStudy(store, manifest, {key: run for key, run in runs.items() if key in named})
+    return TrackedStudy(store, experiment, manifest, {key: run for key, run in runs.items() if key in named})

@@ -1,35 +1,42 @@
 """Mirroring a running study from a background thread, so that MLflow can never stall training."""
 
+import errno
 import logging
+import tempfile
 import threading
 import time
 from typing import Self
 
 from filelock import Timeout
+from mlflow.exceptions import MlflowException
 
-from routelab.errors import InputError
+from routelab.errors import InputError, RunError
 from routelab.study.folder import StudyFolder
+from routelab.tracking.failures import WrongStoreError, explain, explained, root_cause
 from routelab.tracking.location import check_uri, public_uri, remember, remembered_uri
 from routelab.tracking.mirror import Mirror, writer_lock
-from routelab.tracking.store import explain, explained, store_uri
+from routelab.tracking.own_store import is_own_store, scratch_copy
+from routelab.tracking.store import STUDY_KEY, store_uri
 
 PAUSE_SECONDS = 3.0  # between rounds, so that points travel in batches
 PATIENCE_SECONDS = 30.0  # how long leaving waits on a store that gives no answer
+GREETING_SECONDS = 5.0  # how long entering waits to hear whether the store can take the study
+
+_log = logging.getLogger(__name__)
 
 
 class Recorder:
     """Keeps MLflow level with the folder while its `with` block runs, and once more on leaving it.
 
-    A failure of the store is never raised. Afterwards `pending` says that something is unsent, and
-    `problem` why. The folder keeps it for the next launch or report. Without a URI, the study stays on
-    the store that it was last tracked on.
+    Entering refuses a store that must not take this study, and leaving raises a full disk. Any other
+    failure shows afterwards: `pending` says that something is unsent, and `problem` why. The folder keeps
+    it for the next launch or report. Without a URI, the study stays on the store that it was last tracked on.
     """
 
     def __init__(self, folder: StudyFolder, tracking_uri: str | None) -> None:
         if tracking_uri:
             check_uri(tracking_uri)
-        self.pending = False
-        self.problem: str | None = None
+        self._failure: InputError | RunError | None = None
         self._folder = folder
         self._tracking_uri = tracking_uri or remembered_uri(folder)
         self._uri = store_uri(folder, self._tracking_uri)
@@ -38,28 +45,52 @@ class Recorder:
         self._guard = threading.Lock()  # of the two sets
         self._changed: set[str] = set()
         self._alive: set[str] = set()  # other "running" records were left by a driver that died
+        self._greeted = threading.Event()
         self._leaving = threading.Event()
         self._answered_at = 0.0
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
+    @property
+    def pending(self) -> bool:
+        return self._failure is not None
+
+    @property
+    def problem(self) -> str | None:
+        return str(self._failure) if self._failure else None
+
     def __enter__(self) -> Self:
-        remember(self._folder, self._tracking_uri)
         self._thread.start()
+        try:
+            if self._tracking_uri:
+                self._greeted.wait(min(GREETING_SECONDS, PATIENCE_SECONDS))
+            if isinstance(self._failure, WrongStoreError):
+                raise self._failure
+            remember(self._folder, self._tracking_uri)
+        except BaseException:
+            self._leave()
+            raise
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._answered_at = time.monotonic()
-        self._leaving.set()
-        while self._thread.is_alive() and time.monotonic() < self._answered_at + PATIENCE_SECONDS:
-            self._thread.join(0.1)
-        if self._thread.is_alive():
-            self._note(f"MLflow at {public_uri(self._uri)}: no answer for {PATIENCE_SECONDS:g} seconds")
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self._leave()
+        if raised is None and isinstance(self._failure, RunError | WrongStoreError):
+            raise self._failure  # waiting for the store would not mend these
 
     def changed(self, run_key: str) -> None:
         """Say that a run's files changed. Returns at once."""
         with self._guard:
             self._changed.add(run_key)
             self._alive.add(run_key)
+
+    def _leave(self) -> None:
+        self._answered_at = time.monotonic()
+        self._leaving.set()
+        while self._thread.is_alive() and time.monotonic() < self._answered_at + PATIENCE_SECONDS:
+            self._thread.join(0.1)
+        if self._thread.is_alive():
+            self._failure = InputError(
+                f"MLflow at {public_uri(self._uri)}: no answer for {PATIENCE_SECONDS:g} seconds"
+            )
 
     def _work(self) -> None:
         try:
@@ -81,6 +112,7 @@ class Recorder:
             afresh = last or self._mirror is None
             if self._mirror is None or last:
                 self._mirror = Mirror(self._folder, self._uri)
+            self._greeted.set()
             if self._mirror.send_study() or afresh:
                 keys = set(self._mirror.local_keys())
             unreadable = None
@@ -89,30 +121,60 @@ class Recorder:
                 try:
                     self._mirror.send_run(key, alive=key in alive)
                 except InputError as error:  # one damaged file must not hold back the other runs
-                    unreadable = str(error)
+                    unreadable = error
         except Exception as error:
             self._mirror = None
-            self._note(explain(error, self._uri))
+            self._failure = explain(error, self._uri)
+            self._greeted.set()
             return False
-        self._note(unreadable)
+        self._failure = unreadable
         return True
 
-    def _note(self, problem: str | None) -> None:
-        self.pending, self.problem = problem is not None, problem
 
+def send_leftovers(folder: StudyFolder, tracking_uri: str | None) -> str:
+    """Send what an outage or a killed driver left unsent, unless a driver is at work in the folder.
 
-def send_leftovers(folder: StudyFolder, tracking_uri: str | None) -> None:
-    """Send what an outage or a killed driver left unsent, unless a driver is at work in the folder."""
+    Returns the URI to read the study from: for the store of a read-only folder, that of a copy.
+    """
     uri = store_uri(folder, tracking_uri)
-    try:
-        lock = writer_lock(folder).acquire()
-    except (Timeout, OSError):  # OSError: a folder that we may only read
-        return
-    with lock, explained(uri):
-        mirror = Mirror(folder, uri)
-        mirror.send_study()
-        for key in mirror.local_keys():
-            try:
-                mirror.send_run(key, alive=False)
-            except InputError as error:
-                logging.getLogger(__name__).warning("Note: %s. MLflow keeps what it had of this run.", error)
+    with explained(uri):
+        try:
+            lock = writer_lock(folder).acquire()
+        except Timeout:
+            return uri
+        except OSError as error:
+            if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
+                raise
+        else:
+            with lock:
+                _send_all(folder, uri, scratch=False)
+            return uri
+    if is_own_store(folder, uri):
+        with explained(tempfile.gettempdir()):
+            uri = scratch_copy(folder)
+            _send_all(folder, uri, scratch=True)
+    return uri
+
+
+def _send_all(folder: StudyFolder, uri: str, *, scratch: bool) -> None:
+    """MLflow does not retry a call that makes a run. A new Mirror looks whether it did, and goes on."""
+    sent: set[str] = set()
+    failed_at = None
+    while True:
+        try:
+            mirror = Mirror(folder, uri, scratch=scratch)
+            mirror.send_study()
+            sent.add(STUDY_KEY)
+            for key in sorted({*mirror.local_keys()} - sent):
+                try:
+                    # Without the lock, only a run's record can say whether it is at work.
+                    mirror.send_run(key, alive=scratch)
+                except InputError as error:
+                    _log.warning("Note: %s. MLflow keeps what it had of this run.", error)
+                sent.add(key)
+        except MlflowException as error:
+            if failed_at == len(sent) or isinstance(root_cause(error), OSError):  # stuck, or unreachable
+                raise
+            failed_at = len(sent)
+        else:
+            return

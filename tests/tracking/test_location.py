@@ -39,3 +39,9 @@ def test_a_malformed_uri_is_refused_without_its_password(uri):
     with pytest.raises(InputError, match="--tracking-uri") as error:
         check_uri(uri)
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile"])
+def test_databricks_is_refused(uri):
+    with pytest.raises(InputError, match="Databricks is not supported"):
+        check_uri(uri)

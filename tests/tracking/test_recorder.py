@@ -1,4 +1,5 @@
 import itertools
+import json
 import shutil
 import time
 
@@ -104,6 +105,25 @@ def test_a_resumed_run_continues_in_the_same_mlflow_run(with_store, monkeypatch)
     _, (resumed,) = stored(folder)
     assert (resumed.info.run_id, resumed.info.status) == (run.info.run_id, "FINISHED")
     assert steps(client, resumed) == list(range(9))
+
+
+def test_metrics_arrive_whatever_they_are_called(with_store):
+    folder = write_study(with_store, PAIR)
+    names = {
+        "a//b": "a__b",
+        "/c": "_c",
+        "d/": "d_",
+        "../e": "___e",
+        "f/./g": "f___g",
+        "": "_",
+        "h@1/i": "h_1/i",
+    }
+    journal = folder.run(ON.run_keys[0]).journal
+    entry = json.loads(journal.read_text().splitlines()[-1])
+    journal.write_text(json.dumps(entry | {"metrics": dict.fromkeys(names, 1.0)}) + "\n")
+    record(folder)
+    (run,) = [run for run in stored(folder)[1] if run.data.tags["arm"] == ON.name]
+    assert run.data.metrics.keys() >= set(names.values())
 
 
 def test_statuses_and_roles(with_store):

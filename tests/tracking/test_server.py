@@ -1,11 +1,14 @@
 """Against a real MLflow server on loopback, which is `routelab ui` itself."""
 
 import contextlib
+import http.client
+import http.server
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 
@@ -16,6 +19,7 @@ from routelab.errors import InputError
 from routelab.reporting.results import load_results
 from routelab.tracking import recorder as recording
 from routelab.tracking.browsing import browse
+from routelab.tracking.location import remember
 from routelab.tracking.recorder import Recorder
 from routelab.tracking.store import Store
 from tests.synthetic_study import plan, write_study
@@ -50,6 +54,47 @@ def serving(folder, port):
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+@contextlib.contextmanager
+def flaky_proxy(port, faults):
+    """Its URI. It answers the first request that names each key of `faults` with that status, and pops it."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            request = f"{self.command} {self.path}"
+            fault = next((faults.pop(part) for part in list(faults) if part in request), None)
+            status, content = fault, b""
+            if fault != 429:  # a gateway can fail after the server has done the work
+                with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as server:
+                    server.request(self.command, self.path, body, dict(self.headers))
+                    response = server.getresponse()
+                    status, content = (fault, b"") if fault else (response.status, response.read())
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = do_PUT = relay
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}"
+        finally:
+            proxy.shutdown()
+
+
+def test_a_busy_server_does_not_end_a_report_or_get_a_run_twice(with_store, tmp_path):
+    port, folder = free_port(), write_study(tmp_path / "driver", PAIR)
+    faults = {"get-by-name": 429, "runs/search": 502, "runs/create": 502, "log-batch": 429}
+    faults |= {"PUT /api/2.0/mlflow-artifacts": 429, "GET /api/2.0/mlflow-artifacts": 502}
+    with serving(write_study(with_store, plan(seeds=1)).path, port), flaky_proxy(port, faults) as uri:
+        remember(folder, uri)
+        assert load_results(folder.path).arms["gap"].tolist() == pytest.approx([5.5, 5.5])
+        store = Store(uri)
+        assert (faults, len(store.client.search_runs([store.experiment_id("remote")]))) == ({}, 5)
 
 
 def test_an_outage_that_outlasts_the_study_loses_nothing_and_shows_no_password(with_store, tmp_path, capfd):

@@ -1,0 +1,45 @@
+"""Saying in one line why a store failed. Each of MLflow's back ends raises types of its own."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from routelab.errors import InputError, RunError
+from routelab.tracking.location import public_uri, without_credentials
+
+
+class WrongStoreError(InputError):
+    """The store answers, but using it would harm it or mix up two studies. No retry can help."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while deeper := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = deeper
+    return error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    cause = root_cause(error)
+    if isinstance(cause, sqlite3.Error):
+        return getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def explain(error: Exception, uri: str) -> InputError | RunError:
+    """The error to show, without credentials. A RunError means a full disk."""
+    if isinstance(error, InputError | RunError):
+        return error
+    where, cause = f"MLflow at {public_uri(uri)}", root_cause(error)
+    if is_disk_full(error):
+        return RunError(f"{where}: the disk is full. Free some space, and the same command goes on.")
+    reason = " ".join(without_credentials(str(cause) or repr(cause), uri).split())[:300]
+    return InputError(f"{where}: {reason}")
+
+
+@contextmanager
+def explained(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise explain(error, uri) from None
