@@ -53,6 +53,12 @@ def configure_mlflow() -> None:
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
 
 
+def _check_reachable(uri: str) -> None:
+    """Retries are for a busy server. One that is down fails here, at once."""
+    server = get_default_host_creds(uri)  # type: ignore[no-untyped-call]
+    http_request(server, "/health", "GET", max_retries=0, raise_on_status=False)  # type: ignore[no-untyped-call]
+
+
 class Store:
     """Opening a store changes nothing in it, except that `create` sets up a missing or empty one."""
 
@@ -72,8 +78,7 @@ class Store:
         if self.is_database:
             check_schema(uri, create=create)
         elif backend in ("http", "https"):
-            # Retries are for a busy server. One that is down fails here, at once.
-            http_request(get_default_host_creds(uri), "/health", "GET", max_retries=0, raise_on_status=False)
+            _check_reachable(uri)
         self.uri = uri
         self.title = f"MLflow at {public_uri(uri)}"
         self.client = MlflowClient(uri)

@@ -40,4 +40,4 @@ def test_untrained_arms_and_seeds_that_have_just_begun_are_drawn():
 def test_a_full_disk_under_a_pdf_is_raised_as_such(tmp_path):
     (tmp_path / "curves.pdf").symlink_to("/dev/full")
     with figure_style(), pytest.raises(OSError, match="No space left"):
-        save_figure(learning_curves({"arm": [run(np.linspace(9, 5, 2000), 1)]}), tmp_path / "curves")
+        save_figure(learning_curves({"arm": [run([16.0, 6.8], 1)]}), tmp_path / "curves")
