@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from routelab.errors import InputError, RunError
+from routelab.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -40,18 +40,13 @@ def run_study(
     address: str | None = None,
 ) -> "Results":
     """Run what is missing, write the report and return its tables. A failed run shows in them."""
-    from routelab.cluster import launch
-    from routelab.reporting.report import write_report
+    from routelab.launch import loop
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import Plan
 
     plan = study if isinstance(study, Plan) else load_study(study)
     folder = StudyFolder(Path(out or Path("results", plan.name)).resolve())
-    display = launch.Display(notice=warnings.warn)
-    launched = launch.run_study(plan, folder, address=address, tracking_uri=tracking_uri, display=display)
-    if launched.tracking_problem:
-        raise RunError(f"{launched.tracking_problem}\nThe results are kept in {folder.path}.")
-    write_report(folder.path, tracking_uri, None, folder.path)
+    loop.run_study(plan, folder, loop.Options(address, tracking_uri), loop.Display(notice=warnings.warn))
     return load_results(folder.path, tracking_uri=tracking_uri)
 
 

@@ -1,6 +1,6 @@
 """A study's progress: a live table on a terminal, plain lines in a log."""
 
-import sys
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from routelab.study.status import ArmStatus, Monitor, RunStatus, StudyStatus
 
 REFRESH_SECONDS = 1.0
 LOG_SECONDS = 30.0
-_STATES = ("finished", "running", "unscored", "interrupted", "failed", "waiting")
+_STATES = ("finished", "running", "unscored", "interrupted", "failed", "test failed", "waiting")
 
 
 def plain_table(*columns: Column) -> Table:
@@ -65,14 +65,19 @@ def status_table(status: StudyStatus, *, bars: bool, rows: int | None = None) ->
         progress = Table.grid(padding=(0, 1))
         progress.add_row(*([ProgressBar(1, arm.progress, width=10)] if bars else []), f"{arm.progress:4.0%}")
         cost = "" if arm.validation_cost is None else f"{arm.validation_cost:.4f}"
-        table.add_row(Text(arm.name), progress, cost, Text(counts(arm), "red" if arm.count("failed") else ""))
+        table.add_row(
+            Text(arm.name),
+            progress,
+            cost,
+            Text(counts(arm), "red" if any(run.failed for run in arm.runs) else ""),
+        )
     return Group(table, Text(headline(status), "bold"))
 
 
 def run_line(arm: str, run: RunStatus) -> str:
     state = f"{run.progress:.0%}" if run.state == "running" else run.state
     cost = "" if run.validation_cost is None else f", validation {run.validation_cost:.4f}"
-    return f"{arm} seed {run.seed}: " + (f"failed: {run.reason}" if run.state == "failed" else state + cost)
+    return f"{arm} seed {run.seed}: " + (f"{run.state}: {run.reason}" if run.failed else state + cost)
 
 
 def trial_line(arm: str, trial: TrialRecord) -> str:
@@ -88,18 +93,17 @@ def trial_line(arm: str, trial: TrialRecord) -> str:
 
 
 class ReferenceProgress:
-    """Says how many reference solutions are done: in place on a terminal, now and then in a log."""
+    """Says now and then how many reference solutions are done."""
 
-    def __init__(self) -> None:
-        self._logged_at = 0.0
+    def __init__(self, console: Console) -> None:
+        self._console, self._said_at = console, dict[str, float]()
 
     def __call__(self, test: str, solved: int, total: int) -> None:
-        line = f"Solving references for {test}, once per machine: {solved:,} of {total:,}"
-        if sys.stdout.isatty():
-            print(f"\r{line}", end="\n" if solved == total else "", flush=True)
-        elif solved in (0, total) or time.monotonic() - self._logged_at >= LOG_SECONDS:
-            self._logged_at = time.monotonic()
-            print(line, flush=True)
+        pause = LOG_SECONDS / 6 if self._console.is_interactive else LOG_SECONDS
+        if solved == total or time.monotonic() - self._said_at.get(test, -math.inf) >= pause:
+            self._said_at[test] = time.monotonic()
+            line = f"Solving references for {test}, once per machine: {solved:,} of {total:,}"
+            self._console.print(line, soft_wrap=True)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The study
     console.print(status_table(found, bars=console.is_terminal))
     for arm in found.arms:
         for run in arm.runs:
-            if run.state == "failed":
+            if run.failed:
                 console.print(run_line(arm.name, run), soft_wrap=True)
     if not driven and not all(run.ended for run in found.runs):
         console.print("No launch is at work here. The same launch command resumes.")

@@ -14,9 +14,9 @@ from routelab.errors import InputError
 from routelab.tracking import URI_VARIABLE
 
 if TYPE_CHECKING:
-    from routelab.cluster.schedulers import Machines
-    from routelab.cluster.shipment import Order
     from routelab.study.plan import Plan
+    from routelab.submission.bundle import Order
+    from routelab.submission.schedulers import Machines
 
 
 class Target(StrEnum):
@@ -63,10 +63,10 @@ def submit(
 ) -> None:
     """Run a study on a cluster."""
     import routelab
-    from routelab.cluster import kuberay, slurm
-    from routelab.cluster.schedulers import checked, hand_over
-    from routelab.cluster.shipment import Order, pack, plan_keys
     from routelab.study.plan import plan_study
+    from routelab.submission import kuberay, slurm
+    from routelab.submission.bundle import Order, pack
+    from routelab.submission.schedulers import checked, hand_over
     from routelab.tracking.location import check_uri, public_uri
 
     for name in sorted(set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[to]):
@@ -93,7 +93,7 @@ def submit(
         out=Path(os.path.normpath(base / (out or Path("results", plan.name)))),
         overrides=overrides or [],
         retry_failed=retry_failed,
-        keys=plan_keys(plan),
+        plan=plan.digest,
     )
     if to is Target.ray:
         if dry_run + detach + logs + status + stop > 1:
@@ -131,7 +131,7 @@ def submit(
 def _machines(plan: "Plan", nodes: int, cpus: int | None, gpus: int | None) -> "Machines":
     """By default room for one run, and cores for the runs that may share a GPU. Refuses too little."""
     from routelab.cluster.resources import MOST_PER_GPU, Node, allocate
-    from routelab.cluster.schedulers import Machines
+    from routelab.submission.schedulers import Machines
 
     wanted = plan.study.settings.resources
     workers = math.ceil(wanted.workers / nodes)
@@ -145,8 +145,8 @@ def _machines(plan: "Plan", nodes: int, cpus: int | None, gpus: int | None) -> "
 def _print_request(order: "Order", tracking_uri: str | None) -> None:
     import yaml
 
-    from routelab.cluster.ray_jobs import MOST_BYTES, request
-    from routelab.cluster.shipment import input_files, pack
+    from routelab.submission.bundle import input_files, pack
+    from routelab.submission.ray_jobs import MOST_BYTES, request
     from routelab.tracking.location import public_uri
 
     contents = {
@@ -159,8 +159,8 @@ def _print_request(order: "Order", tracking_uri: str | None) -> None:
 
 
 def _submit_to_ray(order: "Order", address: str, tracking_uri: str | None, *, detach: bool) -> None:
-    from routelab.cluster.ray_jobs import MOST_BYTES, RayJobs
-    from routelab.cluster.shipment import pack
+    from routelab.submission.bundle import pack
+    from routelab.submission.ray_jobs import MOST_BYTES, RayJobs
 
     archive, jobs = pack(order, MOST_BYTES), RayJobs(address)
     job = jobs.submit(order, archive, tracking_uri)
@@ -171,7 +171,7 @@ def _submit_to_ray(order: "Order", address: str, tracking_uri: str | None, *, de
 
 
 def _attend(order: "Order", address: str, *, logs: bool, stop: bool) -> None:
-    from routelab.cluster.ray_jobs import RayJobs
+    from routelab.submission.ray_jobs import RayJobs
 
     jobs = RayJobs(address)
     job = jobs.find(order)
@@ -184,18 +184,12 @@ def _attend(order: "Order", address: str, *, logs: bool, stop: bool) -> None:
 
 def run_shipment(archive: Path) -> None:
     """Launch a submitted study on the Ray cluster that runs this job."""
-    from routelab.cluster.shipment import URI_FILE, plan_keys, unpack
-    from routelab.study.plan import plan_study
+    from routelab.submission.bundle import URI_FILE, unpack
 
     order = unpack(archive)
     if archive.with_name(URI_FILE).exists():
         os.environ[URI_VARIABLE] = archive.with_name(URI_FILE).read_text(encoding="utf-8")
     os.chdir(order.folder)
-    if plan_keys(plan_study(order.study, order.overrides)) != order.keys:
-        raise InputError(
-            f"{order.study.name}: the cluster plans other runs or tests than you did."
-            " A file named by an absolute path, or routelab itself, differs there"
-        )
     os.execv(
         sys.executable, [sys.executable, "-m", "routelab", "launch", "--address=auto", *order.arguments()]
     )
@@ -203,13 +197,13 @@ def run_shipment(archive: Path) -> None:
 
 def run_allocation(arguments: list[str]) -> None:
     """Start Ray on this Slurm allocation, and launch a study there."""
-    from routelab.cluster import slurm
+    from routelab.submission import slurm
 
     raise typer.Exit(slurm.run_allocation(arguments))
 
 
 def run_node(address: str) -> None:
     """Be one more Ray node of this Slurm allocation."""
-    from routelab.cluster import slurm
+    from routelab.submission import slurm
 
     slurm.run_node(address)

@@ -1,1 +1,1 @@
-"""Runs trials on Ray and submits studies to clusters."""
+"""Runs jobs on Ray."""

@@ -9,22 +9,15 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import routelab
-from routelab.cluster.connection import joined_ray
-from routelab.cluster.resources import allocate, grown
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import Plan
+from routelab.study.provenance import hardware
 
 ANSWER_SECONDS = 25
 
 
-def check_cluster(address: str, plan: Plan, folder: StudyFolder) -> None:
-    with joined_ray(address) as nodes:
-        allocate(plan.study, grown(plan.study, nodes), elsewhere=True)
-        _check_nodes(plan, folder)
-
-
-def _check_nodes(plan: Plan, folder: StudyFolder) -> None:
+def check_nodes(plan: Plan, folder: StudyFolder) -> None:
     """Every node must have this routelab, write to the study's folder and see the study's files."""
     if "runtime_resources" in folder.path.parts:
         raise InputError(f"{folder.path}: Ray deletes this copy of a job's files; give an absolute --out")
@@ -74,6 +67,12 @@ def _check_nodes(plan: Plan, folder: StudyFolder) -> None:
             found = f"cannot run a task: {error}"
         if found:
             raise InputError(f"the node {host} {found}")
+
+
+def node_hardware(with_gpus: bool) -> list[dict[str, str]]:
+    """Of each node that can take a run."""
+    nodes = [node for node in working_nodes() if node["Resources"].get("GPU") or not with_gpus]
+    return list(ray.get([on_node(lambda: hardware(with_gpus), node["NodeID"]) for node in nodes]))
 
 
 def working_nodes() -> list[dict[str, Any]]:

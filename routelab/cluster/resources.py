@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 
 import joblib  # type: ignore[import-untyped]
@@ -26,13 +26,14 @@ class Allocation:
     gpus: float
     slots: int  # runs at a time
     workers: int = 1  # of one run
+    cores: int = field(default=0, compare=False)  # of all nodes; those that runs leave free solve references
 
     def __str__(self) -> str:
         return f"{self.workers} x (cores: {self.cpus}, GPUs: {self.gpus:g})"
 
     @property
     def provenance(self) -> dict[str, str]:
-        return {"workers": str(self.workers), "gpus": f"{self.gpus:g}"}
+        return {"threads": str(self.cpus), "workers": str(self.workers), "gpus": f"{self.gpus:g}"}
 
     def device(self, engine: str) -> str:
         return "cuda" if self.gpus and engine != "cpu" else "cpu"
@@ -80,7 +81,9 @@ def allocate(study: Study, nodes: list[Node], *, elsewhere: bool = False) -> All
             raise arm.given.error(
                 ("train", "batch_size"), f"too small to share among {wanted.workers} workers"
             )
-    return Allocation(wanted.cpus, gpus, slots // wanted.workers, wanted.workers)
+    return Allocation(
+        wanted.cpus, gpus, slots // wanted.workers, wanted.workers, sum(node.cpus for node in nodes)
+    )
 
 
 def count_slots(nodes: list[Node], cpus: int, gpus: float) -> int:

@@ -6,8 +6,8 @@ Every launch makes a new Tuner. Tune's own state is never restored: what is done
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ray import tune
@@ -16,13 +16,15 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from routelab.cluster.resources import Allocation
-from routelab.cluster.worker import Assignment, run_assignment
+from routelab.cluster.worker import Assignment, reservation, run_assignment
+from routelab.errors import RunError
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job, JobSource
 from routelab.study.ownership import Permit, deferring_signals
-from routelab.study.run_files import end_record, read_record
+from routelab.study.reference_jobs import ReferenceJob, ReferenceQueue
+from routelab.study.run_files import end_record, fail_next_test, read_record
 
-RETRIES = 3  # of a run whose worker or node died
+RETRIES = 3  # of a job whose worker or node died
 NOTIFY_SECONDS = 1.0
 QUIET_WAIT_SECONDS = 20  # with no run at work, until the launch says what it waits for
 
@@ -33,40 +35,41 @@ def run_jobs(
     allocation: Allocation,
     changed: Callable[[str], None],
     notice: Callable[[str], None] = lambda text: None,
+    references: ReferenceQueue | None = None,
 ) -> None:
-    """Return when the source is exhausted. `changed` hears the key of each run whose files are changing.
+    """Return when no job is at work or wanted. `changed` hears the key of each run whose files are changing.
 
     On Ctrl-C or SIGTERM every run writes a checkpoint, and then this raises KeyboardInterrupt or SystemExit.
+    An error that no job can get past, such as a full disk, ends the runs in the same way and is then raised.
     """
-    dispatcher = _Dispatcher(source, folder, allocation, changed)
+    dispatcher = _Dispatcher(source, references, folder, allocation, changed)
     scratch = folder.path / ".tune"  # Tune checks that every worker sees it
-    # One placement group, so a run gets all its workers or none.
-    bundles = [{"CPU": allocation.cpus, "GPU": allocation.gpus}] * allocation.workers
-    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(allocation.slots)  # else workers start one after another
-    tuner = tune.Tuner(
-        tune.with_resources(run_assignment, tune.PlacementGroupFactory(bundles)),
-        tune_config=tune.TuneConfig(
-            search_alg=dispatcher,
-            scheduler=_Pruner(dispatcher),
-            num_samples=-1,
-            max_concurrent_trials=allocation.slots,
-            reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(
-            name="trials",
-            storage_path=str(scratch),
-            failure_config=tune.FailureConfig(max_failures=RETRIES),
-            callbacks=[_Listener(dispatcher, notice)],
-            verbose=0,
-        ),
-    )
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(dispatcher.cores)  # else workers start one after another
     try:
-        with deferring_signals(dispatcher.stop), suppress(_NothingAtWorkError):
+        tuner = tune.Tuner(
+            tune.with_resources(run_assignment, reservation),
+            tune_config=tune.TuneConfig(
+                search_alg=dispatcher,
+                scheduler=_Pruner(dispatcher),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="trials",
+                storage_path=str(scratch),
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+                callbacks=[_Listener(dispatcher, notice)],
+                verbose=0,
+            ),
+        )
+        with deferring_signals(dispatcher.stop), suppress(_NothingAtWorkError), dispatcher.guarded():
             tuner.fit()
     finally:
         dispatcher.stop()
         shutil.rmtree(scratch, ignore_errors=True)
+    if dispatcher.failure:
+        raise dispatcher.failure
 
 
 class _NothingAtWorkError(Exception):
@@ -82,46 +85,92 @@ class _Unsaved:
 
 class _Dispatcher(_Unsaved, Searcher):
     def __init__(
-        self, source: JobSource, folder: StudyFolder, allocation: Allocation, changed: Callable[[str], None]
+        self,
+        source: JobSource,
+        references: ReferenceQueue | None,
+        folder: StudyFolder,
+        allocation: Allocation,
+        changed: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self.source, self.folder, self.allocation, self.changed = source, folder, allocation, changed
+        self.source, self.references = source, references
+        self.folder, self.allocation, self.changed = folder, allocation, changed
+        self.cores = max(allocation.cores, allocation.slots * allocation.cpus * allocation.workers)
         self.permit = Permit.grant(folder.path)
-        self.live: dict[str, Job] = {}  # by Tune's trial id
+        self.runs: dict[str, Job] = {}  # by Tune's trial id
+        self.solving: dict[str, ReferenceJob] = {}
         self.pruned: set[str] = set()
         self.stopping = False
+        self.failure: Exception | None = None
 
     def stop(self) -> None:
         self.stopping = True
         self.permit.withdraw()
 
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Keep the first error for the end. Tune would bury it under its own, and drop the runs at work."""
+        try:
+            yield
+        except _NothingAtWorkError:
+            raise
+        except Exception as error:
+            self.failure = self.failure or error
+            self.stop()
+
     def suggest(self, trial_id: str) -> Any:
-        if self.stopping or self.source.exhausted:
-            return Searcher.FINISHED
-        job = self.source.next_job()
-        if job is None:
-            return None if self.live else Searcher.FINISHED
-        self.live[trial_id] = job
-        self.changed(job.key)
-        return {"assignment": Assignment(job, self.folder, self.allocation, self.permit)}
+        with self.guarded():
+            if job := None if self.stopping else self._next_job():
+                if isinstance(job, ReferenceJob):
+                    self.solving[trial_id] = job
+                else:
+                    self.runs[trial_id] = job
+                    self.changed(job.key)
+                return {"assignment": Assignment(job, self.folder, self.allocation, self.permit)}
+        return None if (self.runs or self.solving) and not self.stopping else Searcher.FINISHED
+
+    def _next_job(self) -> Job | ReferenceJob | None:
+        """References go first, so that runs can be scored as they end. They never keep a GPU waiting."""
+        allocation, has_slot = self.allocation, len(self.runs) < self.allocation.slots
+        if allocation.gpus and has_slot and (run := self.source.next_job()):
+            return run
+        run_cores = allocation.cpus * allocation.workers
+        free = self.cores - len(self.runs) * run_cores - len(self.solving)
+        if self.references and free > 0 and (solving := self.references.next_job()):
+            return solving
+        return self.source.next_job() if has_slot and free >= run_cores else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """A trial whose worker kept dying is closed by the listener, which is told the cause."""
         if not error:
-            self.close(trial_id)
+            self.close(trial_id, result or {})
 
-    def close(self, trial_id: str, lost: str | None = None) -> None:
-        job = self.live.pop(trial_id)
+    def close(self, trial_id: str, result: dict[str, Any]) -> None:
+        with self.guarded():
+            if "fatal" in result:
+                raise result["fatal"]
+        with self.guarded():
+            if trial_id in self.runs:
+                self._close_run(self.runs.pop(trial_id), trial_id in self.pruned, result.get("raised"))
+                return
+            job = self.solving.pop(trial_id)
+            if self.references and result.get("solved"):
+                self.references.job_ended(job, result["solved"])
+            elif not self.stopping:
+                raise RunError(f"a reference could not be solved: {result.get('raised')}")
+
+    def _close_run(self, job: Job, pruned: bool, raised: str | None) -> None:
         files = self.folder.run(job.key)
         record = read_record(files)
-        if trial_id in self.pruned:
+        if pruned:
             record = end_record(files, job, "pruned")
         elif self.stopping:
             if record is None or record.status == "running":
                 record = end_record(files, job, "interrupted")
-        elif lost or record is None or record.status in ("running", "interrupted"):
-            reason = lost or "the worker could not write the run's record; is the disk full?"
-            record = end_record(files, job, "failed", reason=reason)
+        elif record is None or record.status in ("running", "interrupted"):
+            record = end_record(files, job, "failed", reason=raised or "its worker left no record")
+        elif raised and record.status == "finished":
+            record = fail_next_test(files, job, record, raised)
         self.changed(job.key)
         if record.status != "interrupted":
             self.source.job_ended(job, record)
@@ -134,14 +183,15 @@ class _Pruner(_Unsaved, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         dispatcher = self.dispatcher
-        job, index = dispatcher.live[trial.trial_id], result["validation_index"]
-        # At the last point there is nothing left to save.
-        if (
-            dispatcher.source.should_prune(job, index, result["cost"])
-            and index < job.settings.validation.points
-        ):
-            dispatcher.pruned.add(trial.trial_id)
-            return self.STOP
+        job, index = dispatcher.runs[trial.trial_id], result["validation_index"]
+        with dispatcher.guarded():
+            # At the last point there is nothing left to save.
+            if (
+                dispatcher.source.should_prune(job, index, result["cost"])
+                and index < job.settings.validation.points
+            ):
+                dispatcher.pruned.add(trial.trial_id)
+                return self.STOP
         return self.CONTINUE
 
 
@@ -163,9 +213,11 @@ class _Listener(_Unsaved, tune.Callback):
             )
         if time.monotonic() - self.notified_at >= NOTIFY_SECONDS:
             self.notified_at = time.monotonic()
-            for job in self.dispatcher.live.values():
+            for job in self.dispatcher.runs.values():
                 self.dispatcher.changed(job.key)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         cause = str(trial.get_pickled_error()).strip().rpartition("\n")[2][:500]
-        self.dispatcher.close(trial.trial_id, f"its worker was lost {RETRIES + 1} times; last: {cause}")
+        self.dispatcher.close(
+            trial.trial_id, {"raised": f"its worker was lost {RETRIES + 1} times; last: {cause}"}
+        )

@@ -1,6 +1,5 @@
 """What a Ray Tune trial runs. The process is reused, so torch and the kernels load once."""
 
-import contextlib
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,9 +8,12 @@ from ray import tune
 
 from routelab.cluster.connection import restore_home
 from routelab.cluster.resources import Allocation
+from routelab.errors import InputError
+from routelab.full_disk import FullDiskError
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.ownership import Permit
+from routelab.study.reference_jobs import ReferenceJob
 
 if TYPE_CHECKING:
     from routelab.training.loop import Progress
@@ -19,19 +21,42 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Assignment:
-    job: Job
+    job: Job | ReferenceJob
     folder: StudyFolder
     allocation: Allocation
     permit: Permit
 
 
-def run_assignment(config: dict[str, Any]) -> None:
-    restore_home()
-    from routelab.cluster.crew import train_together
-    from routelab.study.trial import Trial  # the driver never needs torch
-
+def reservation(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    """One placement group, so a run gets all its workers or none."""
     assignment: Assignment = config["assignment"]
-    job, allocation = assignment.job, assignment.allocation
+    share = Allocation(1, 0, 1) if isinstance(assignment.job, ReferenceJob) else assignment.allocation
+    return tune.PlacementGroupFactory([{"CPU": share.cpus, "GPU": share.gpus}] * share.workers)
+
+
+def run_assignment(config: dict[str, Any]) -> None:
+    """Errors are reported, because Tune retries what raises. A `fatal` one ends the whole launch."""
+    restore_home()
+    assignment: Assignment = config["assignment"]
+    job, outcome = assignment.job, dict[str, Any]()
+    try:
+        if isinstance(job, ReferenceJob):
+            outcome["solved"] = job.solve(assignment.permit.watcher())
+        else:
+            _run(job, assignment)
+    except Exception as error:
+        if isinstance(error, FullDiskError) or (
+            isinstance(error, InputError) and isinstance(job, ReferenceJob)
+        ):
+            outcome["fatal"] = error
+        else:
+            outcome["raised"] = f"{type(error).__name__}: {error}"
+    tune.report({"done": True, **outcome})
+
+
+def _run(job: Job, assignment: Assignment) -> None:
+    from routelab.cluster.data_parallel import train_together
+    from routelab.study.trial import Trial  # the driver never needs torch
 
     def observe(progress: "Progress") -> None:
         # A report waits for the driver's decision, so only a run that can be pruned sends any.
@@ -40,6 +65,7 @@ def run_assignment(config: dict[str, Any]) -> None:
                 {"validation_index": progress.validation_index, "cost": progress.metrics["validation/cost"]}
             )
 
+    allocation = assignment.allocation
     trial = Trial(
         job,
         assignment.folder.run(job.key),
@@ -52,7 +78,4 @@ def run_assignment(config: dict[str, Any]) -> None:
     )
     if allocation.workers > 1:
         trial = replace(trial, train=partial(train_together, allocation))
-    # The record has the error. Raising it would make Tune retry, which is for dead workers only.
-    with contextlib.suppress(Exception):
-        trial.run()
-    tune.report({"done": True})
+    trial.run()

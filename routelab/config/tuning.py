@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from routelab.config.arms import Arm
 from routelab.config.search import SearchSettings
 from routelab.config.spaces import Space, load_space, part_variants, with_values
-from routelab.config.study import MAX_RUNS, StudySettings
+from routelab.config.study import MAX_RUNS, Resources, StudySettings
 from routelab.config.yaml_files import Document
 
 TUNING_FACTOR = "tuning"
@@ -17,6 +17,7 @@ class Search:
     settings: SearchSettings
     space: Space
     arms: dict[str, Arm] = field(repr=False)  # the tuned ones by name, each with a trial's budget
+    resources: Resources
 
     def variants(self) -> Iterator[Arm]:
         for arm in self.arms.values():
@@ -58,7 +59,8 @@ def add_search(
         arms = [*(_at_level(arm, "on", arm.name) for arm in arms), *copies]
         control = _at_level(control, "on", control.name)
     budget = {"budget": settings.budget.model_dump(exclude_none=True)} if settings.budget else {}
-    return Search(settings, space, {arm.name: with_values(arm, budget) for arm in trained}), arms, control
+    tuned = {arm.name: with_values(arm, budget) for arm in trained}
+    return Search(settings, space, tuned, study.resources), arms, control
 
 
 def _at_level(arm: Arm, level: str, name: str) -> Arm:

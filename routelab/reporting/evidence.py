@@ -14,6 +14,7 @@ from routelab.study.records import ArmRecord, RunRecord, ScoringRecord
 from routelab.tracking.reader import TrackedStudy
 
 VALIDATION = "validation/cost"
+TEST_FAILED = "failed on this test"
 SCORE_COLUMNS = ["instance", "cost", "reference", "gap"]
 _POINT_AXES = ("step", "instances_seen", "trajectories_seen", "seconds", "progress")
 DOWNLOADS = 8  # at once, from a server
@@ -45,7 +46,10 @@ class PlannedRun:
         """Why the run has no finished training, or no result on `test`. None if it has."""
         if self.status != "finished":
             return f"seed {self.seed} {self.status}" + (f": {self.reason}" if self.reason else "")
-        return f"seed {self.seed} not scored yet" if test and test.key not in self.scores else None
+        if not test or test.key in self.scores:
+            return None
+        failure = self.record and self.record.failed_tests.get(test.key)
+        return f"seed {self.seed} " + (f"{TEST_FAILED}: {failure}" if failure else "not scored yet")
 
 
 def missing_seeds(runs: Iterable[PlannedRun], test: ScoringRecord | None, *, name_arms: bool) -> str | None:

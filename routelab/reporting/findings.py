@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from routelab.config.arms import changed_settings
 from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, seconds
+from routelab.reporting.evidence import TEST_FAILED
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
 from routelab.reporting.training import same_validation, unequal_pace
@@ -141,8 +142,11 @@ def partial_notice(results: Results) -> str | None:
     """Says how much of the plan is lacking. None when nothing is."""
     runs = results.rows("runs")
     counts = Counter(run["status"] for run in runs if run["missing"])
-    unscored = {(row["arm"], row["seed"]) for row in results.rows("scores") if row["missing"]}
-    counts["not scored yet"] = len(unscored) - counts.total()
+    lacks = [row for row in results.rows("scores") if row["missing"]]
+    counts["failed on a test"] = len(
+        {(row["arm"], row["seed"]) for row in lacks if TEST_FAILED in row["missing"]}
+    )
+    counts["not scored yet"] = len({(row["arm"], row["seed"]) for row in lacks}) - counts.total()
     if lacking := +counts:
         kinds = ", ".join(f"{count} {status}" for status, count in lacking.items())
         return f"Partial report: {lacking.total()} of {len(runs)} runs lack results ({kinds})."

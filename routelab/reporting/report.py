@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from routelab import __version__
 from routelab.errors import InputError, RunError
+from routelab.full_disk import FullDiskError, is_full_disk
 from routelab.reporting.display import search_table, training_table
 from routelab.reporting.evidence import gather
 from routelab.reporting.formats import to_csv, to_latex, to_markdown
@@ -18,7 +19,7 @@ from routelab.reporting.searches import gather_searches, write_best_settings
 from routelab.reporting.summary import Summary, summarise
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import parse_record
-from routelab.tracking.failures import WrongStoreError, is_disk_full
+from routelab.tracking.failures import WrongStoreError
 from routelab.tracking.reader import TrackedStudy, open_study
 
 SUMMARY_FILE = "report.json"
@@ -48,10 +49,8 @@ def write_report(folder: Path | None, tracking_uri: str | None, study: str | Non
             except (InputError, RunError) as error:  # such as access that only allows reading
                 return Report(target, summary, str(error))
     except OSError as error:
-        if is_disk_full(error):
-            raise RunError(
-                f"{target}: the disk is full. Free some space, and the same command writes the report."
-            ) from None
+        if is_full_disk(error):
+            raise FullDiskError.at(target) from None
         raise InputError(f"{target}: cannot write the report: {error.strerror or error}") from None
     return Report(target, summary)
 

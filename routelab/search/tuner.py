@@ -108,8 +108,16 @@ class ArmTuner:
         except ValidationError as error:
             invalid = f"invalid settings: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
         # An invalid trial has no settings to make a key of, and must not take that of the first trial.
-        key = run_key(settings, seed + trial.number if invalid else seed)
-        job = Job(key, self.arm.name, seed, settings, self.arm.levels, role="tuning")
+        key = run_key(settings, seed + trial.number if invalid else seed, self._search.resources)
+        job = Job(
+            key,
+            self.arm.name,
+            seed,
+            settings,
+            self.arm.levels,
+            role="tuning",
+            resources=self._search.resources,
+        )
         earlier = self._study.get_trials(deepcopy=False)[: trial.number]
         repeats = next((t.number for t in earlier if t.user_attrs.get("run", {}).get("run_key") == key), None)
         trial.set_user_attr("run", {"run_key": key, "seed": seed, "values": values, "repeats": repeats})

@@ -1,8 +1,7 @@
-"""A study's test sets: prepared once by the driver, then read by every run."""
+"""A study's test sets: stored once by the driver, then read by every run."""
 
 import json
 import math
-from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
-from routelab.evaluation.references import References, reference_costs
+from routelab.evaluation.references import References
 from routelab.files import replacing
 from routelab.instances.datasets import Dataset, load_dataset
 from routelab.study.folder import StudyFolder
@@ -21,17 +20,7 @@ from routelab.study.run_files import write_record
 EXAMPLES = 3
 
 
-def prepare_test(
-    folder: StudyFolder,
-    key: str,
-    test: ScoringSettings,
-    registry: Registry,
-    workers: int,
-    progress: Callable[[int, int], None],
-) -> list[str]:
-    """Store the test's references and examples. Returns notices about wrong supplied solutions."""
-    dataset = load_dataset(test.data, test.limit, registry=registry)
-    references = reference_costs(dataset, test, workers, progress)
+def store_test(folder: StudyFolder, key: str, dataset: Dataset, references: References) -> None:
     points = (
         pair for part in dataset.parts for pair in zip(part.names, part.instances.coordinates, strict=True)
     )
@@ -43,7 +32,6 @@ def prepare_test(
         dataset_hash=dataset.digest, costs=costs, sources=references.sources, notices=notices
     )
     write_record(folder.references(key), stored)
-    return references.notices
 
 
 def load_test(

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 from routelab.config.registry import Registry
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
+from routelab.config.study import Resources
 from routelab.study.records import RunRecord
 
 
@@ -22,6 +23,7 @@ class Job:
     levels: dict[str, str] = field(default_factory=dict)
     tests: dict[str, ScoringSettings] = field(default_factory=dict)  # by scoring key
     role: Literal["evidence", "tuning"] = "evidence"  # only a tuning job can be pruned
+    resources: Resources = field(default_factory=Resources)
 
     @property
     def registry(self) -> Registry:
@@ -30,10 +32,6 @@ class Job:
 
 class JobSource(Protocol):
     """Hands out jobs, and may make new ones from the results. The driver calls it, from one thread."""
-
-    @property
-    def exhausted(self) -> bool:
-        """True once no job is waiting and no result can bring a new one."""
 
     def next_job(self) -> Job | None:
         """Asked only when a worker is free. None means that nothing can start until a job ends."""
@@ -51,9 +49,8 @@ class JobQueue:
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._waiting = deque(sorted(jobs, key=lambda job: -relative_cost(job.settings)))
 
-    @property
-    def exhausted(self) -> bool:
-        return not self._waiting
+    def __len__(self) -> int:
+        return len(self._waiting)
 
     def next_job(self) -> Job | None:
         return self._waiting.popleft() if self._waiting else None

@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from routelab import NUMERICS_VERSION
+from routelab import NUMERICS_VERSION, SPEED_REVISION
 from routelab.config.arms import Arm
 from routelab.config.base import Settings, flatten
 from routelab.config.registry import NO_PLUGINS, Registry
@@ -12,7 +12,7 @@ from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.config.search import MAX_TRIALS
 from routelab.config.spaces import part_variants
-from routelab.config.study import MAX_SEED
+from routelab.config.study import MAX_SEED, Resources
 from routelab.config.tuning import Search
 from routelab.evaluation.readings import readings
 from routelab.instances.datasets import data_fingerprint, file_hash
@@ -35,16 +35,18 @@ _FIRST_RUN_SETTINGS = {"engine"} | {
 _FIRST_TEST_SETTINGS = {"decode", "augment", "temperature", "limit", "reference", "reference_iterations"}
 
 
-def run_key(settings: RunSettings, seed: int) -> str:
-    return run_keys(settings, [seed])[seed]
+def run_key(settings: RunSettings, seed: int, resources: Resources | None = None) -> str:
+    return run_keys(settings, [seed], resources)[seed]
 
 
-def run_keys(settings: RunSettings, seeds: list[int]) -> dict[int, str]:
+def run_keys(settings: RunSettings, seeds: list[int], resources: Resources | None = None) -> dict[int, str]:
     """Names and paths stay out of a key: an input file enters by its content."""
     decisive = _decisive(settings, RunSettings(), _FIRST_RUN_SETTINGS, exclude={"preset"})
     decisive |= _plugin_digests(settings)
     if settings.model.checkpoint:
         decisive["model.checkpoint"] = file_hash(Path(settings.model.checkpoint)).hex()
+    if settings.budget.seconds:
+        decisive |= _speed(resources or Resources())
     return {seed: _digest(decisive | {"seed": seed}) for seed in seeds}
 
 
@@ -57,7 +59,9 @@ def search_key(search: Search, arm: Arm) -> str:
         method |= {
             name: digest for name, digest in _plugin_digests(variant.settings).items() if name not in own
         }
-    return _digest(method | {"space": space, "base": run_key(arm.settings, search.settings.seed)})
+    return _digest(
+        method | {"space": space, "base": run_key(arm.settings, search.settings.seed, search.resources)}
+    )
 
 
 def tuning_seed(search_key: str) -> int:
@@ -83,6 +87,13 @@ def _decisive(
         for name, value in flatten(settings.model_dump(exclude=exclude)).items()
         if name in first or (name, value) not in default.items()
     }
+
+
+def _speed(resources: Resources) -> dict[str, object]:
+    """What decides how much a second trains, besides the engine and the machine. Defaults stay out."""
+    speed: dict[str, object] = {"speed": SPEED_REVISION, "cpus": resources.cpus, "workers": resources.workers}
+    gpus = {} if resources.gpus in ("auto", 0) else {"gpus": float(resources.gpus)}
+    return {name: value for name, value in speed.items() if value != 1} | gpus
 
 
 def _plugin_digests(settings: RunSettings) -> dict[str, str]:

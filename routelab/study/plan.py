@@ -1,5 +1,6 @@
 """A study as a checked list of runs. It writes nothing. Only checkpoints and plug-ins need torch."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from routelab.config.loading import Study, load_run, load_study
 from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.config.spaces import with_values
+from routelab.config.study import StudySettings
 from routelab.errors import InputError
 from routelab.evaluation.supplied import named_references
 from routelab.instances.datasets import load_dataset
@@ -44,6 +46,12 @@ class Plan:
         search = self.study.search
         return {name: search_key(search, arm) for name, arm in search.arms.items()} if search else {}
 
+    @property
+    def digest(self) -> str:
+        """Of its runs, searches and tests. A job on a cluster must find the same as its submitter did."""
+        keys = sorted([*self.tests, *self.search_keys.values(), *(job.key for job in self.jobs)])
+        return hashlib.sha256(" ".join(keys).encode()).hexdigest()[:16]
+
     def searches(self, folder: StudyFolder | None) -> dict[str, Trials]:
         wanted = self.study.search.settings.trials if self.study.search else 0
         return {
@@ -63,7 +71,7 @@ class Plan:
             for arm in self.study.arms
             if arm.name in searches and (best := searches[arm.name].chosen)
         ]
-        return [*self.jobs, *_jobs(tuned, self.study.settings.seeds, self.tests)]
+        return [*self.jobs, *_jobs(tuned, self.study.settings, self.tests)]
 
     def manifest(self, folder: StudyFolder | None = None) -> Manifest:
         """Without a folder, no search has begun."""
@@ -117,6 +125,9 @@ class Plan:
         changed = changed_settings(control, effective_settings(arm.settings))
         return {key: shown(value) for key, (_, value) in changed.items()}
 
+    def has_work(self, folder: StudyFolder, *, retry_failed: bool = False) -> bool:
+        return bool(self.trials_left(folder) or self.missing_jobs(folder, retry_failed=retry_failed))
+
     def missing_jobs(self, folder: StudyFolder, *, retry_failed: bool = False) -> list[Job]:
         # A search that keeps an arm's own settings leads to the runs of its untuned twin.
         jobs = {job.key: job for job in self.known_jobs(folder)}
@@ -162,14 +173,14 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
                 ("arms", arm.name), f"'{owner}' and '{arm.name}' start from copies of one file"
             )
     fixed = [arm for arm in study.arms if arm.name not in tuned]
-    return Plan(study, tests, _jobs(fixed, study.settings.seeds, tests), notices)
+    return Plan(study, tests, _jobs(fixed, study.settings, tests), notices)
 
 
-def _jobs(arms: list[Arm], seeds: list[int], tests: dict[str, ScoringSettings]) -> list[Job]:
-    keys = {arm.name: run_keys(arm.settings, seeds) for arm in arms}
+def _jobs(arms: list[Arm], study: StudySettings, tests: dict[str, ScoringSettings]) -> list[Job]:
+    keys = {arm.name: run_keys(arm.settings, study.seeds, study.resources) for arm in arms}
     return [
-        Job(keys[arm.name][seed], arm.name, seed, arm.settings, arm.levels, tests)
-        for seed in seeds
+        Job(keys[arm.name][seed], arm.name, seed, arm.settings, arm.levels, tests, resources=study.resources)
+        for seed in study.seeds
         for arm in arms
     ]
 

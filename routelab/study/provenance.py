@@ -1,7 +1,10 @@
-"""Which code produced a run."""
+"""Which code and machine produced a run."""
 
+import os
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
@@ -32,6 +35,24 @@ def software() -> dict[str, str]:
             found["commit"] = subprocess.check_output(describe, text=True, stderr=subprocess.DEVNULL).strip()
         except (OSError, subprocess.CalledProcessError):
             found["commit"] = "unknown"
+    return found
+
+
+def hardware(with_gpus: bool) -> dict[str, str]:
+    """The models of this machine's processor and GPUs. It needs no torch, so that a driver can ask too."""
+    found = {"processor": os.uname().machine}
+    with suppress(OSError, subprocess.CalledProcessError):
+        if sys.platform == "darwin":
+            models = [
+                subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+            ]
+        else:  # ARM processors have a part number in place of a name
+            models = re.findall(r"(?m)^(?:model name|CPU part)\s*: (.+)", Path("/proc/cpuinfo").read_text())
+        found["processor"] = ", ".join(sorted(set(models))) or found["processor"]
+    with suppress(OSError, subprocess.CalledProcessError):
+        if with_gpus:
+            listing = subprocess.check_output(["nvidia-smi", "-L"], text=True)
+            found["gpu"] = ", ".join(sorted(set(re.findall(r"GPU \d+: (.+) \(UUID", listing))))
     return found
 
 

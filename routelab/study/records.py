@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from routelab.config.search import Parameter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only adds fields to version 1, whose files therefore open as they are
 
 
 class ArmRecord(BaseModel):
@@ -90,8 +90,9 @@ class RunRecord(BaseModel):
     trial: int | None = None
     levels: dict[str, str]
     settings: dict[str, Any]  # resolved and flat
-    status: Literal["running", "interrupted", "finished", "failed", "pruned"]
+    status: Literal["running", "interrupted", "finished", "failed", "pruned"]  # of its training
     reason: str | None = None  # why it failed
+    failed_tests: dict[str, str] = {}  # scoring key -> why the last attempt gave no scores
     started_ms: int
     ended_ms: int | None = None
     instances_seen: int = 0

@@ -14,7 +14,7 @@ from routelab.files import replacing
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.parsing import TornRecordError, parse_journal, parse_record
-from routelab.study.records import JournalEntry, RunRecord, StoredReferences
+from routelab.study.records import FORMAT_VERSION, JournalEntry, RunRecord, StoredReferences
 
 
 def now_ms() -> int:
@@ -30,7 +30,7 @@ def read_record(folder: RunFolder) -> RunRecord | None:
     """A torn record counts as none: the run's other files tell how far it came."""
     try:
         return parse_record(RunRecord, folder.record.read_bytes(), str(folder.record))
-    except (FileNotFoundError, TornRecordError):
+    except (FileNotFoundError, NotADirectoryError, TornRecordError):
         return None
 
 
@@ -74,7 +74,7 @@ def update_record(folder: RunFolder, job: Job, **changes: Any) -> RunRecord:
         status="running",
         started_ms=now_ms(),
     )
-    record = record.model_copy(update=changes)
+    record = record.model_copy(update=changes | {"format_version": FORMAT_VERSION})
     write_record(folder.record, record)
     return record
 
@@ -88,6 +88,12 @@ def end_record(folder: RunFolder, job: Job, status: str, **changes: Any) -> RunR
             "train_seconds": entries[-1].seconds,
         }
     return update_record(folder, job, status=status, ended_ms=now_ms(), **changes)
+
+
+def fail_next_test(folder: RunFolder, job: Job, record: RunRecord, reason: str) -> RunRecord:
+    """For a job whose worker died after training: the first test that it had not finished takes the blame."""
+    left = [key for key in job.tests if key not in record.failed_tests and not folder.scores(key).exists()]
+    return update_record(folder, job, failed_tests=record.failed_tests | dict.fromkeys(left[:1], reason))
 
 
 def read_journal(folder: RunFolder) -> list[JournalEntry]:

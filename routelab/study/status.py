@@ -13,15 +13,19 @@ from routelab.study.searches import Trials
 @dataclass(frozen=True)
 class RunStatus:
     seed: int
-    state: str = "waiting"  # or a record's status, or "unscored" for a policy that lacks a test
+    state: str = "waiting"  # or a record's status, or for a trained policy "unscored" or "test failed"
     progress: float = 0.0  # share of the budget
     validation_cost: float | None = None  # the latest
     duration: float | None = None  # of the whole run in seconds, measured or extrapolated
     reason: str | None = None
 
     @property
+    def failed(self) -> bool:
+        return self.state in ("failed", "test failed")
+
+    @property
     def ended(self) -> bool:
-        return self.state in ("finished", "failed")
+        return self.state == "finished" or self.failed
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class Monitor:
         """`driven` is False when no launch is at work, so that nothing can be running."""
         manifest = manifest or folder_manifest(self._folder)
         begun = {path.name for path in self._folder.runs.glob("*")}
-        tests = [test.key for test in manifest.tests]
+        tests = {test.key: test.name for test in manifest.tests}
 
         def status(key: str | None, seed: int) -> RunStatus:
             if key is None or key not in begun:
@@ -108,22 +112,26 @@ class Monitor:
                 arms.append(ArmStatus(arm.name, runs))
         return StudyStatus(manifest.name, arms)
 
-    def _read_run(self, key: str, seed: int, tests: list[str], driven: bool) -> RunStatus:
+    def _read_run(self, key: str, seed: int, tests: dict[str, str], driven: bool) -> RunStatus:
         folder = self._folder.run(key)
         record, entries = read_record(folder), read_journal(folder)
         if record is None:
             return RunStatus(seed)
         state: str = record.status
+        reason = record.reason
         if state == "running" and not driven:
             state = "interrupted"
-        elif state == "finished" and not all(folder.scores(test).exists() for test in tests):
-            state = "unscored"
+        elif state == "finished" and (lacking := [key for key in tests if not folder.scores(key).exists()]):
+            failed = [
+                f"{tests[key]}: {record.failed_tests[key]}" for key in lacking if key in record.failed_tests
+            ]
+            state, reason = "test failed" if failed else "unscored", "; ".join(failed) or None
         progress = entries[-1].progress if entries else 0.0
         costs = [entry.metrics["validation/cost"] for entry in entries if "validation/cost" in entry.metrics]
         duration = None
         if progress and state != "failed":
             duration = max(record.busy_seconds, entries[-1].seconds / progress)
-        return RunStatus(seed, state, progress, costs[-1] if costs else None, duration, record.reason)
+        return RunStatus(seed, state, progress, costs[-1] if costs else None, duration, reason)
 
 
 def _mean(values: list[float | None]) -> float | None:

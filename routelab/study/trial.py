@@ -2,6 +2,7 @@
 
 import gc
 import math
+import shutil
 import time
 import traceback
 from collections.abc import Callable
@@ -10,17 +11,19 @@ from dataclasses import dataclass, field
 import pyarrow.parquet as pq
 import torch
 
+from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError, RunError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.scoring import score_dataset
 from routelab.files import replacing
+from routelab.full_disk import explaining_full_disk, is_full_disk
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.held_out import load_test
 from routelab.study.jobs import Job
 from routelab.study.keys import run_key
-from routelab.study.provenance import imported_packages, software
+from routelab.study.provenance import hardware, imported_packages, software
 from routelab.study.records import JournalEntry, RunRecord
-from routelab.study.run_files import Journal, end_record, now_ms, update_record
+from routelab.study.run_files import Journal, end_record, now_ms, read_record, update_record
 from routelab.training.loop import Outcome, Progress, train
 
 
@@ -37,9 +40,24 @@ class Trial:
     reserved: dict[str, str] = field(default_factory=dict)  # workers and GPUs, for the record
 
     def run(self) -> RunRecord:
-        """Leave the record finished or interrupted. An error is recorded, and raised again."""
+        """An error in training is recorded and raised again. One in a test is only recorded."""
         torch.set_num_threads(self.threads)
+        try:
+            with explaining_full_disk((self.study or self.folder).path):
+                record = self._finish_training()
+                return self._score(record) if record.status == "finished" else record
+        finally:
+            if self.device != "cpu":  # the worker lives on, beside other runs on its card
+                gc.collect()
+                torch.cuda.empty_cache()
+
+    def _finish_training(self) -> RunRecord:
         job, folder, began = self.job, self.folder, time.monotonic()
+        record = read_record(folder)
+        if record and record.status == "finished" and folder.policy.exists():
+            return record
+        if not folder.policy.exists():
+            self._forget_lost_policy(record)
         record = update_record(folder, job, status="running", reason=None, would_repeat=False, ended_ms=None)
 
         def end(status: str, **changes: object) -> RunRecord:
@@ -51,35 +69,40 @@ class Trial:
             if folder.policy.exists() and not record.parameters:  # the policy outlived its record
                 weights = load_policy(folder.policy, job.registry).parameters()
                 update_record(folder, job, parameters=sum(weight.numel() for weight in weights))
-            finished = (folder.policy.exists() or self._train()) and self._score()
+            finished = folder.policy.exists() or self._train()
         except Exception as error:
-            reason = str(error)
-            if not isinstance(error, RunError | InputError):
-                reason = f"{type(error).__name__}: {error} (traceback in {folder.traceback})"
-                folder.traceback.write_text(traceback.format_exc(), encoding="utf-8")
-            # With the policy stored only a test has failed, and the next launch may not have that test.
-            end(
-                "failed",
-                reason=reason,
-                would_repeat=isinstance(error, RunError) and not folder.policy.exists(),
-            )
+            if is_full_disk(error):
+                end("interrupted")
+            else:
+                end("failed", reason=self._reason(error), would_repeat=isinstance(error, RunError))
             raise
-        finally:
-            if self.device != "cpu":  # the worker lives on, beside other runs on its card
-                gc.collect()
-                torch.cuda.empty_cache()
         return end("finished" if finished else "interrupted")
+
+    def _forget_lost_policy(self, record: RunRecord | None) -> None:
+        """Scores and curves belong to one policy, and training it again need not give the same."""
+        scores = self.folder.path / "scores"
+        if scores.exists() or (record and record.status == "finished"):
+            if scores.exists():
+                shutil.rmtree(scores)
+            self.folder.journal.unlink(missing_ok=True)
+            self.folder.record.unlink(missing_ok=True)
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, RunError | InputError):
+            return str(error)
+        with self.folder.traceback.open("a", encoding="utf-8") as file:
+            traceback.print_exception(error, file=file)
+        return f"{type(error).__name__}: {error} (traceback in {self.folder.traceback})"
 
     def _train(self) -> bool:
         job, journal = self.job, Journal(self.folder)
-        if run_key(job.settings, job.seed) != job.key:
+        if run_key(job.settings, job.seed, job.resources) != job.key:
             raise InputError(
                 "model.checkpoint or routelab itself changed after the launch began; launch again"
             )
         # Recorded first: a run that is killed or pruned has used these resources too.
-        provenance = (
-            {"threads": str(self.threads)} | self.reserved | software() | imported_packages(job.settings)
-        )
+        provenance = {"threads": str(self.threads)} | self.reserved
+        provenance |= hardware(self.device != "cpu") | software() | imported_packages(job.settings)
         update_record(self.folder, job, provenance=provenance)
 
         def observe(progress: Progress) -> None:
@@ -98,20 +121,34 @@ class Trial:
         update_record(self.folder, job, parameters=outcome.parameters, provenance=provenance)
         return outcome.finished
 
-    def _score(self) -> bool:
-        missing = {key: test for key, test in self.job.tests.items() if not self.folder.scores(key).exists()}
-        if not missing:
-            return True
-        assert self.study is not None
-        policy = load_policy(self.folder.policy, self.job.registry).to(self.device)
-        for key, test in missing.items():
-            if self.should_stop():
-                return False
-            dataset, references = load_test(self.study, key, test, self.job.registry)
-            table = score_dataset(policy, dataset, references, test, engine=self.job.settings.engine)
-            with replacing(self.folder.scores(key)) as draft:
-                pq.write_table(table, draft)
-        return True
+    def _score(self, record: RunRecord) -> RunRecord:
+        """A test whose references are still being solved is left to a later job."""
+        job, folder = self.job, self.folder
+        if record.failed_tests.keys() & job.tests.keys():
+            others = {key: why for key, why in record.failed_tests.items() if key not in job.tests}
+            record = update_record(folder, job, failed_tests=others)
+        for key, test in job.tests.items():
+            assert self.study is not None
+            if folder.scores(key).exists() or not self.study.references(key).exists() or self.should_stop():
+                continue
+            began, failed = time.monotonic(), record.failed_tests
+            try:
+                self._score_test(self.study, key, test)
+            except Exception as error:
+                if is_full_disk(error):
+                    raise
+                failed = failed | {key: self._reason(error)}
+            busy = record.busy_seconds + time.monotonic() - began
+            record = update_record(folder, job, failed_tests=failed, busy_seconds=busy)
+        return record
+
+    def _score_test(self, study: StudyFolder, key: str, test: ScoringSettings) -> None:
+        registry = self.job.registry.reloaded()  # no plug-in's state may carry from one test to the next
+        policy = load_policy(self.folder.policy, registry).to(self.device)
+        dataset, references = load_test(study, key, test, registry)
+        table = score_dataset(policy, dataset, references, test, engine=self.job.settings.engine)
+        with replacing(self.folder.scores(key)) as draft:
+            pq.write_table(table, draft)
 
 
 def _journal_entry(progress: Progress) -> JournalEntry:

@@ -1,11 +1,10 @@
 """Saying in one line why a store failed. Each of MLflow's back ends raises types of its own."""
 
-import errno
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from routelab.errors import InputError, RunError
+from routelab.full_disk import FullDiskError, is_full_disk
 from routelab.tracking.location import public_uri, without_credentials
 
 
@@ -19,20 +18,13 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def is_disk_full(error: BaseException) -> bool:
-    cause = root_cause(error)
-    if isinstance(cause, sqlite3.Error):
-        return getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
 def explain(error: Exception, uri: str) -> InputError | RunError:
     """The error to show, without credentials. A RunError means a full disk."""
     if isinstance(error, InputError | RunError):
         return error
     where, cause = f"MLflow at {public_uri(uri)}", root_cause(error)
-    if is_disk_full(error):
-        return RunError(f"{where}: the disk is full. Free some space, and the same command goes on.")
+    if is_full_disk(error):
+        return FullDiskError.at(where)
     reason = " ".join(without_credentials(str(cause) or repr(cause), uri).split())[:300]
     return InputError(f"{where}: {reason}")
 

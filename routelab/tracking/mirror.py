@@ -162,7 +162,12 @@ class Mirror:
         role = "evidence" if arm else "tuning" if record.role == "tuning" else "superseded"
         name = name if arm else f"{name} ({role})"  # grouping by arm must not mix these with the evidence
         reason = record.reason and record.reason[:MAX_REASON]
-        brief = record.model_copy(update={"settings": {}, "levels": {}, "reason": reason})
+        failed = {
+            key: why[: MAX_REASON // len(record.failed_tests)] for key, why in record.failed_tests.items()
+        }
+        brief = record.model_copy(
+            update={"settings": {}, "levels": {}, "reason": reason, "failed_tests": failed}
+        )
         return {
             **{_safe(name): value for name, value in record.provenance.items()},
             **{FACTOR_TAG + _safe(factor): level for factor, level in levels.items()},
@@ -174,6 +179,11 @@ class Mirror:
             "role": role,
             "status": record.status,
             **({"reason": reason} if reason else {}),
+            **{
+                f"reason.{_safe(test.name.replace('/', '_'))}": failed[test.key]
+                for test in self.manifest.tests
+                if test.key in failed
+            },
             RECORD_TAG: brief.model_dump_json(),
         }
 

@@ -10,8 +10,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from routelab.files import replacing
+from routelab.full_disk import is_full_disk
 from routelab.study.folder import StudyFolder
-from routelab.tracking.failures import is_disk_full, root_cause
+from routelab.tracking.failures import root_cause
 from routelab.tracking.location import OWN_STORE, artifact_folder, relocated, sqlite_path, sqlite_uri
 from routelab.tracking.schema import installed_revision, stored_revision, upgrade
 from routelab.tracking.store import KEY_TAG, configure_mlflow
@@ -80,7 +81,7 @@ def _upgrade(database: Path) -> None:
             _copy(database, draft)
             upgrade(sqlite_uri(draft))
     except Exception as error:
-        if is_disk_full(error):
+        if is_full_disk(error):
             raise
         _set_aside(database, "has a schema that the installed MLflow cannot upgrade")
     else:

@@ -14,7 +14,7 @@ import jsonschema
 import pytest
 import yaml
 
-from routelab.cluster.shipment import unpack
+from routelab.submission.bundle import unpack
 from tests.study_fixtures import finish, start
 
 AWKWARD = "a $(touch pwned) `touch pwned` 'b' \"c\"\n#SBATCH --nodes=9"
@@ -35,7 +35,7 @@ def test_the_slurm_script_passes_awkward_paths_as_text(routelab, workplace, monk
     echo = workplace / "echo"
     echo.write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))")
     echo.chmod(0o755)
-    monkeypatch.setattr("routelab.cluster.slurm._ROUTELAB", [str(echo)])
+    monkeypatch.setattr("routelab.submission.slurm._ROUTELAB", [str(echo)])
     options = shlex.split("--nodes 2 --gpus 4 --time 1-12 --partition gpu --account lab --dry-run")
     options += ["--out", AWKWARD, "--set", "name=it's $(id)", "--tracking-uri", SECRET_URI]
     code, script = routelab("submit", "tiny.yaml", "--to", "slurm", *options)
@@ -45,7 +45,7 @@ def test_the_slurm_script_passes_awkward_paths_as_text(routelab, workplace, monk
     assert {*wanted.split(), "--job-name=routelab-it-s-id"} < set(directives)
     assert subprocess.run(["bash", "-c", script], capture_output=True).returncode == 1
     monkeypatch.setenv("ROUTELAB_TRACKING_URI", SECRET_URI)
-    assert json.loads(subprocess.check_output(["bash", "-c", script]))[2:] == [
+    assert json.loads(subprocess.check_output(["bash", "-c", script]))[3:] == [
         f"--out={workplace / AWKWARD}",
         "--set=name=it's $(id)",
         str(workplace / "tiny.yaml"),
@@ -67,7 +67,7 @@ def test_the_rayjob_fits_kuberays_schema(routelab, public_data):
 
 
 def test_the_manifest_holds_users_text_only_inside_its_archive(routelab, workplace, monkeypatch):
-    monkeypatch.setattr("routelab.cluster.kuberay.SHARED", workplace)
+    monkeypatch.setattr("routelab.submission.kuberay.SHARED", workplace)
     _, text = routelab("submit", "tiny.yaml", "--to", "kuberay", "--out", AWKWARD, "--dry-run")
     assert "pwned" not in text
     files, _ = yaml.safe_load_all(text)
@@ -136,3 +136,12 @@ def test_a_cluster_without_tokens_is_asked_without_one(workplace, monkeypatch):
         finish(start("submit", "tiny.yaml", "--to=ray", f"--address=http://127.0.0.1:{server.server_port}"))
         server.shutdown()
     assert set(sent) == {None}
+
+
+def test_a_slurm_job_refuses_a_study_that_was_edited_while_it_waited(routelab, workplace):
+    script = routelab("submit", "tiny.yaml", "--to=slurm", "--dry-run")[1]
+    arguments = shlex.split(script.rpartition("run-allocation -- ")[2])
+    assert routelab("launch", "--dry-run", *arguments)[0] == 0
+    Path("tiny.yaml").write_text(Path("tiny.yaml").read_text().replace("lr: 1e-3", "lr: 1e-2"))
+    code, output = routelab("launch", "--dry-run", *arguments)
+    assert (code, "no longer those that were submitted" in output) == (2, True)

@@ -150,12 +150,12 @@ def test_on_a_joined_cluster_auto_follows_the_torch_of_the_nodes(ray):
 
 def test_a_node_with_the_same_version_but_other_source_is_refused(ray, workplace, monkeypatch):
     import routelab
-    from routelab.cluster.preflight import _check_nodes
+    from routelab.cluster.preflight import check_nodes
 
     plan, folder = plan_study(Path("tiny.yaml")), StudyFolder(workplace)
-    _check_nodes(plan, folder)
+    check_nodes(plan, folder)
     edited = shutil.copytree(Path(routelab.__file__).parent, workplace / "edited")
     (edited / "training" / "loss.py").write_text("# another loss")
     monkeypatch.setattr(routelab, "__file__", str(edited / "__init__.py"))
     with pytest.raises(InputError, match=r"has routelab .* but the driver has"):
-        _check_nodes(plan, folder)
+        check_nodes(plan, folder)

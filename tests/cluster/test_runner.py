@@ -27,10 +27,6 @@ class Search:
         self.asked, self.ended = [], {}
         self.unpicklable = threading.Lock()
 
-    @property
-    def exhausted(self):
-        return len(self.ended) >= 2 and not self.waiting
-
     def next_job(self):
         return self.waiting.pop() if self.waiting else None
 

@@ -8,6 +8,7 @@ from routelab.reporting.display import verdict_text
 from routelab.reporting.findings import caveats, findings, headline, partial_notice
 from routelab.reporting.results import load_results
 from routelab.study.run_files import read_record
+from routelab.tracking.reader import open_study
 from tests.synthetic_study import TEST, plan, save, write_run, write_study
 
 GAPS = np.array([[5.0, 6.0, 7.0], [5.1, 5.8, 7.2], [4.0, 5.05, 5.98], [4.6, 5.3, 6.75]])
@@ -191,3 +192,17 @@ def test_an_arm_that_shares_the_controls_runs_is_called_identical(with_store):
     results = load_results(with_store)
     assert verdict_text(results.rows("comparisons")[0]) == "identical"
     assert headline(results, TEST.name).startswith("No difference")
+
+
+def test_a_test_that_failed_is_named_and_the_runs_other_test_is_judged(with_store):
+    other = TEST.model_copy(update={"name": "large", "key": "ffff0000"})
+    manifest = plan(PAIR, tests=(TEST, other))
+    folder = write_study(with_store, manifest, lambda arm, seed: GAPS[2 * arm, seed])
+    files = write_run(folder, manifest.arms[1], 1, gap=GAPS[2, 1], failed_tests={other.key: "out of memory"})
+    files.scores(other.key).unlink()
+    results = load_results(with_store)
+    assert results.comparisons["verdict"].tolist() == ["better", "incomplete"]
+    assert results.comparisons["missing"][1] == "regret=on seed 1 failed on this test: out of memory"
+    assert partial_notice(results) == "Partial report: 1 of 6 runs lack results (1 failed on a test)."
+    tags = open_study(with_store, None, None).runs[files.path.name].data.tags
+    assert (tags["status"], tags["reason.large"]) == ("finished", "out of memory")

@@ -9,14 +9,14 @@ import optuna
 import pandas as pd
 import pytest
 
+from routelab.launch.work import Work
 from routelab.reporting.report import write_report
 from routelab.reporting.searches import write_best_settings
 from routelab.search.importance import importances
-from routelab.search.source import SearchSource
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import plan_run, plan_study
 from routelab.study.records import JournalEntry
-from routelab.study.run_files import Journal, end_record, read_record, write_record
+from routelab.study.run_files import Journal, end_record, read_record
 from routelab.tracking.recorder import Recorder
 
 SPACE = """\
@@ -33,10 +33,15 @@ class Driver:
 
     def __init__(self, *overrides, space=SPACE, out="study"):
         Path("space.yaml").write_text(space)
-        settings = ["search={space: space.yaml, trials: 6}", f"run.validation.points={POINTS}", *overrides]
+        settings = [
+            "search={space: space.yaml, trials: 6}",
+            f"run.validation.points={POINTS}",
+            "test=[]",
+            *overrides,
+        ]
         self.plan, self.folder = plan_study(Path("tiny.yaml"), settings), StudyFolder(Path(out).resolve())
-        self.source, self.jobs = SearchSource(self.plan, self.folder), []
-        write_record(self.folder.manifest, self.plan.manifest(self.folder))
+        self.source, self.jobs = Work(self.plan, self.folder), []
+        self.source.store_plan()
 
     def train(self, job):
         files, status = self.folder.run(job.key), "finished"
@@ -56,10 +61,9 @@ class Driver:
         return end_record(files, job, status)
 
     def run(self):
-        while not self.source.exhausted and (job := self.source.next_job()):
+        while job := self.source.next_job():
             self.jobs.append(job)
             self.source.job_ended(job, self.train(job))
-        assert self.source.exhausted
         return self.plan.searches(self.folder)
 
     def stored(self):

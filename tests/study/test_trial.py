@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -6,12 +7,27 @@ import pytest
 
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
-from routelab.study.held_out import prepare_test
 from routelab.study.plan import plan_study
 from routelab.study.records import JournalEntry
+from routelab.study.reference_jobs import ReferenceQueue
 from routelab.study.run_files import Journal, read_journal, read_record
-from routelab.study.status import ArmStatus, RunStatus, StudyStatus
+from routelab.study.status import ArmStatus, Monitor, RunStatus, StudyStatus
 from routelab.study.trial import Trial
+from routelab.study.wanted import Step, wanted
+
+DRIFTING = """
+from routelab import plugins
+
+calls = 0
+
+
+@plugins.problem("drifting")
+class Drifting(plugins.Cvrp):
+    def node_features(self, batch):
+        global calls
+        calls += 1
+        return super().node_features(batch) * (-3) ** (calls % 2) * calls
+"""
 
 
 @pytest.fixture
@@ -19,8 +35,7 @@ def prepared(workplace):
     def prepare(name, *overrides):
         plan = plan_study(Path("tiny.yaml"), ["test.0.reference=none", *overrides])
         study, job = StudyFolder(workplace / name), plan.jobs[1]
-        for key, test in job.tests.items():
-            prepare_test(study, key, test, plan.registry, 1, print)
+        ReferenceQueue(plan, study, print, print)
         return plan, job, study.run(job.key), study
 
     return prepare
@@ -73,14 +88,13 @@ def test_a_record_of_a_newer_format_is_not_taken_for_torn(tmp_path):
         read_record(RunFolder(tmp_path))
 
 
-def test_data_that_changes_under_a_study_fails_the_run_and_keeps_its_policy(prepared):
+def test_data_that_changes_under_a_study_fails_the_test_and_keeps_its_policy(prepared):
     box = Path(__file__).parents[1] / "instances" / "box.vrp"
     Path("box.vrp").write_text(box.read_text())
     plan, job, folder, study = prepared("study", "test.0.data=box.vrp")
     Path("box.vrp").write_text(box.read_text().replace("EUC_2D", "CEIL_2D"))
-    with pytest.raises(InputError, match="the data changed"):
-        Trial(job, folder, study).run()
-    assert read_record(folder).status == "failed"
+    (reason,) = Trial(job, folder, study).run().failed_tests.values()
+    assert "the data changed" in reason
     assert folder.policy.exists()
     assert job in plan.missing_jobs(study)
 
@@ -116,3 +130,48 @@ def test_the_manifest_names_files_left_out_of_a_test(prepared):
     Path("set/broken.vrp").write_text("NAME: broken")
     plan, _, _, study = prepared("study", "test.0.data=set")
     assert "broken.vrp" in " ".join(plan.manifest(study).tests[0].notices)
+
+
+TWO_TESTS = (
+    "test=[{data: uniform:cvrp6, limit: 4, reference: none}, {data: mixed:cvrp7, limit: 4, reference: none}]"
+)
+
+
+def test_a_test_that_fails_spoils_neither_the_training_nor_later_tests(prepared):
+    plan, job, folder, study = prepared("study", TWO_TESTS)
+    first, second = job.tests
+    study.references(first).write_text("damaged")
+    with contextlib.suppress(InputError):
+        Trial(job, folder, study).run()
+    assert (read_record(folder).status, folder.scores(second).exists()) == ("finished", True)
+    run = Monitor(study).read(plan.manifest()).arms[1].runs[0]
+    assert (run.state, run.reason.startswith("uniform:cvrp6")) == ("test failed", True)
+    assert wanted(plan, study, {Step(job.key, first)}) == [each for each in plan.jobs if each != job]
+
+    study.references(first).unlink()
+    prepared("study", TWO_TESTS)
+    assert job in wanted(plan, study)
+    assert (Trial(job, folder, study).run().failed_tests, len(scores(job, folder))) == ({}, 2)
+
+
+def test_a_policy_that_is_trained_again_keeps_no_score_of_the_lost_one(prepared):
+    _, job, folder, study = prepared("study")
+    before = Trial(job, folder, study).run()
+    (key,), (genuine,) = job.tests, scores(job, folder)
+    pq.write_table(genuine.take([1, 0, 2, 3]), folder.scores(key))  # as another machine's policy gave them
+    folder.policy.unlink()
+    _, job, folder, study = prepared("study", TWO_TESTS)
+    after = Trial(job, folder, study).run()
+    assert (scores(job, folder)[0], after.started_ms > before.started_ms) == (genuine, True)
+
+
+def test_a_plugins_state_does_not_carry_from_one_test_to_the_next(prepared):
+    Path("drifting.py").write_text(DRIFTING)
+    arm = ["plugins=[drifting.py]", "run.problem.name=drifting"]
+    _, both, after_another, study = prepared("both", *arm, TWO_TESTS)
+    Trial(both, after_another, study).run()
+    _, second, alone, study = prepared(
+        "second", *arm, "test=[{data: mixed:cvrp7, limit: 4, reference: none}]"
+    )
+    Trial(second, alone, study).run()
+    assert scores(both, after_another)[1] == scores(second, alone)[0]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from routelab.cluster.nodes import free_ports, kill_tree
 from routelab.study.run_files import read_journal
+from routelab.submission.nodes import free_ports, kill_tree
 from tests.cluster.isolated.outcomes import assert_mirrored, points, runs
 from tests.study_fixtures import finish, start, wait_until
 

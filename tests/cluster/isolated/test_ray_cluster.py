@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from routelab.cluster.nodes import free_ports, kill_tree, running_node, wait_for_nodes
+from routelab.submission.nodes import free_ports, kill_tree, running_node, wait_for_nodes
 from tests.cluster.isolated.outcomes import ADDRESS, costs, points, runs, statuses
 from tests.study_fixtures import finish, start, wait_until
 

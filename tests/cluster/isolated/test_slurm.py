@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from routelab.cluster.nodes import kill_tree
 from routelab.study.run_files import read_journal
+from routelab.submission.nodes import kill_tree
 from tests.cluster.isolated.outcomes import ADDRESS, costs, points, runs, statuses
 from tests.study_fixtures import finish, start, wait_until
 

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from routelab.cluster.connection import BOOTSTRAP_FILE, NO_REPORTS
-from routelab.cluster.ray_jobs import JOB_ENVIRONMENT
-from routelab.cluster.schedulers import Machines, job_name
-from routelab.cluster.shipment import ARCHIVE, Order
 from routelab.errors import InputError
+from routelab.submission.bundle import ARCHIVE, Order
+from routelab.submission.ray_jobs import JOB_ENVIRONMENT
+from routelab.submission.schedulers import Machines, job_name
 from routelab.tracking import URI_VARIABLE
 from routelab.tracking.location import public_uri
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from routelab.cluster.shipment import Order, pack, plan_keys, unpack
 from routelab.errors import InputError
 from routelab.study.plan import plan_study
+from routelab.submission.bundle import Order, pack, unpack
 from tests.study_fixtures import TINY_RUN
 
 INSTANCE = Path(__file__).parents[1] / "instances" / "box.vrp"
@@ -18,9 +18,9 @@ factors:
 
 
 def order_for(study, out, overrides=()):
-    keys = plan_keys(plan_study(study, overrides))
+    plan = plan_study(study, overrides).digest
     return Order(
-        name="x", study=study, folder=Path.cwd(), out=out, overrides=overrides, retry_failed=False, keys=keys
+        name="x", study=study, folder=Path.cwd(), out=out, overrides=overrides, retry_failed=False, plan=plan
     )
 
 
@@ -53,7 +53,7 @@ def test_the_job_plans_the_same_runs_and_arms_without_the_originals(routelab, wo
     monkeypatch.chdir(arrived.folder)
     shutil.rmtree(home)
     plan = plan_study(arrived.study, arrived.overrides)
-    assert (plan_keys(plan), [arm.name for arm in plan.study.arms]) == (order.keys, arms)
+    assert (plan.digest, [arm.name for arm in plan.study.arms]) == (order.plan, arms)
     assert not list(workplace.rglob("private.env"))
 
 
@@ -62,7 +62,7 @@ def test_search_spaces_and_plug_ins_travel(workplace, study):
     order = order_for(Path(__file__).parents[2] / study, workplace / "out")
     arrived = shipped(order, workplace)
     assert arrived.study.is_relative_to(workplace / "out")
-    assert plan_keys(plan_study(arrived.study)) == order.keys
+    assert plan_study(arrived.study).digest == order.plan
 
 
 def test_a_file_named_by_an_absolute_path_stays_behind(workplace):

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from routelab.cluster.shipment import ARCHIVE, URI_FILE, Order
 from routelab.errors import InputError, RunError
+from routelab.submission.bundle import ARCHIVE, URI_FILE, Order
 from routelab.tracking.location import public_uri
 
 MOST_BYTES = 90 * 2**20  # Ray takes 100 MiB

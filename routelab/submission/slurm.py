@@ -10,10 +10,10 @@ import sys
 from contextlib import ExitStack
 
 from routelab.cluster.connection import loopback
-from routelab.cluster.nodes import running_node, wait_for_nodes
-from routelab.cluster.schedulers import Machines, checked, job_name
-from routelab.cluster.shipment import Order
 from routelab.errors import InputError
+from routelab.submission.bundle import Order
+from routelab.submission.nodes import running_node, wait_for_nodes
+from routelab.submission.schedulers import Machines, checked, job_name
 from routelab.tracking import URI_VARIABLE
 from routelab.tracking.location import public_uri
 

@@ -23,7 +23,6 @@ from routelab.files import replacing
 from routelab.instances.datasets import SUFFIXES
 from routelab.instances.solutions import companions
 from routelab.study.parsing import parse_record
-from routelab.study.plan import Plan
 from routelab.study.records import FORMAT_VERSION
 
 ARCHIVE = "study.zip"
@@ -43,16 +42,17 @@ class Order(BaseModel):
     out: Path
     overrides: list[str]
     retry_failed: bool
-    keys: list[str]  # of the runs and tests that the submitter saw
+    plan: str = ""  # the digest of the plan that the submitter saw
 
     def arguments(self) -> list[str]:
         """For `routelab launch`."""
         options = [f"--out={self.out}", *(f"--set={override}" for override in self.overrides)]
-        return [*options, *["--retry-failed"] * self.retry_failed, str(self.study)]
-
-
-def plan_keys(plan: Plan) -> list[str]:
-    return sorted([*plan.tests, *plan.search_keys.values(), *(job.key for job in plan.jobs)])
+        return [
+            f"--submitted={self.plan}",
+            *options,
+            *["--retry-failed"] * self.retry_failed,
+            str(self.study),
+        ]
 
 
 def input_files(order: Order) -> list[Path]:

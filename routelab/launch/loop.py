@@ -1,0 +1,120 @@
+"""The launch, which the command and the Python interface share.
+
+until nothing is wanted:  wanted(plan, folder) -> jobs -> Ray Tune -> folder
+folder -> MLflow -> report
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from routelab.cluster.connection import check_address, import_ray, joined_ray, private_ray
+from routelab.cluster.resources import Allocation, allocate, this_machine
+from routelab.errors import InputError, RunError
+from routelab.full_disk import explaining_full_disk
+from routelab.launch.recovery import drop_torn_records, mark_interrupted
+from routelab.launch.timed_runs import check_timed_runs, trains_timed_runs
+from routelab.study.folder import RunFolder, StudyFolder
+from routelab.study.ownership import owning
+from routelab.study.parsing import folder_manifest
+from routelab.study.plan import Plan
+from routelab.study.provenance import hardware
+from routelab.tracking.location import check_uri
+
+if TYPE_CHECKING:
+    from routelab.reporting.report import Report
+
+
+@dataclass(frozen=True)
+class Options:
+    address: str | None = None  # of a Ray cluster to join
+    tracking_uri: str | None = None
+    retry_failed: bool = False
+
+
+@dataclass(frozen=True)
+class Display:
+    """What a launch tells its user. By default nothing."""
+
+    notice: Callable[[str], None] = lambda text: None
+    references: Callable[[str, int, int], None] = lambda test, solved, total: None
+    training: Callable[[], AbstractContextManager[object]] = nullcontext  # open while jobs are at work
+
+
+def run_study(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> "Report":
+    """Run what the folder lacks, mirror it to MLflow, and report. Ray starts only if there is work."""
+    check_launch(plan, folder, options)
+    if options.address:
+        check_address(options.address)
+    with explaining_full_disk(folder.path):
+        with owning(folder.path):
+            tracking_problem = _bring_up_to_plan(plan, folder, options, display)
+        if tracking_problem:
+            raise RunError(
+                f"{tracking_problem}\nThe results are kept in {folder.path}."
+                " When the store is back, the same command sends them and writes the report."
+            )
+        from routelab.reporting.report import write_report
+
+        return write_report(folder.path, options.tracking_uri, None, folder.path)
+
+
+def check_launch(plan: Plan, folder: StudyFolder, options: Options) -> None:
+    """Refuse what can be refused without writing a file or starting Ray."""
+    if folder.path.is_file():
+        raise InputError(f"--out {folder.path}: this is a file, not a folder")
+    if folder.manifest.exists():
+        folder_manifest(folder)  # refuses a newer format
+    elif RunFolder(folder.path).record.exists():
+        raise InputError(f"{folder.path}: this holds a run of `routelab train`; use another --out")
+    if options.tracking_uri:
+        check_uri(options.tracking_uri)
+    offered = []
+    if not options.address and plan.has_work(folder, retry_failed=options.retry_failed):
+        allocation = allocate(plan.study, [this_machine()])
+        offered = [allocation.provenance | hardware(bool(allocation.gpus))]
+    check_timed_runs(plan, folder, offered, retry_failed=options.retry_failed)
+
+
+def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> str | None:
+    """Returns why MLflow lacks something, if it does."""
+    from routelab.launch.work import Work
+
+    drop_torn_records(folder, display.notice)
+    mark_interrupted(folder)
+    work = Work(plan, folder, options.retry_failed, display.notice, display.references)
+    with ExitStack() as stack:
+        allocation = None if work.is_done else stack.enter_context(_workers(plan, folder, options))
+        work.store_plan()  # only now: a refused launch must not leave a finished study looking partial
+        from routelab.tracking.recorder import Recorder
+
+        recorder = stack.enter_context(Recorder(folder, options.tracking_uri))
+        if allocation:
+            from routelab.cluster.runner import run_jobs
+
+            stack.callback(mark_interrupted, folder)
+            with display.training():
+                run_jobs(work, folder, allocation, recorder.changed, display.notice, work.references)
+            work.store_plan()
+    check_timed_runs(plan, folder, [])  # a cluster may have grown by other machines
+    return recorder.problem
+
+
+@contextmanager
+def _workers(plan: Plan, folder: StudyFolder, options: Options) -> Iterator[Allocation]:
+    """Start or join Ray, and yield what each run reserves there."""
+    address = options.address
+    import_ray(address)
+    from routelab.cluster.packing import place
+    from routelab.cluster.preflight import check_nodes, node_hardware
+
+    threads = plan.study.settings.resources.cpus
+    with joined_ray(address) if address else private_ray(this_machine(), threads) as nodes:
+        if address:
+            check_nodes(plan, folder)
+        allocation = place(plan, folder, nodes, joined=bool(address), retry_failed=options.retry_failed)
+        if address and trains_timed_runs(plan, folder, options.retry_failed):
+            offered = [allocation.provenance | each for each in node_hardware(bool(allocation.gpus))]
+            check_timed_runs(plan, folder, offered, retry_failed=options.retry_failed)
+        yield allocation

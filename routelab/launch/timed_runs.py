@@ -1,0 +1,53 @@
+"""A budget in seconds buys more training on a faster machine, so a study's timed runs must have equal ones.
+
+The engine, its speed revision and `resources` are in a timed run's key. The machine is known only at launch.
+"""
+
+from collections.abc import Iterator
+
+from routelab.study.folder import StudyFolder
+from routelab.study.plan import Plan
+from routelab.study.run_files import read_record
+
+# Of a run's provenance. `gpus: auto` is settled by the machine, and old keys hold no resources.
+_COMPARED = ("processor", "gpu", "gpus", "threads", "workers")
+
+Machine = dict[str, str]
+
+
+def check_timed_runs(
+    plan: Plan, folder: StudyFolder, offered: list[Machine], *, retry_failed: bool = False
+) -> None:
+    """Refuse to compare timed runs of unlike machines. This launch would train on those `offered`."""
+    machines = [*_stored(plan, folder)]
+    if offered and trains_timed_runs(plan, folder, retry_failed):
+        machines += [("this launch", machine) for machine in offered]
+    for name in _COMPARED:
+        owners = {machine[name]: owner for owner, machine in machines if name in machine}
+        if len(owners) > 1:
+            found = " and ".join(f"{owner} has {name} {value}" for value, owner in list(owners.items())[:2])
+            raise plan.study.document.error(
+                ("run", "budget"),
+                f"seconds on unlike machines do not compare, but {found}."
+                " Launch on one kind of machine, use another --out, or give the budget in instances",
+            )
+
+
+def _stored(plan: Plan, folder: StudyFolder) -> Iterator[tuple[str, Machine]]:
+    keys = [job.key for job in plan.known_jobs(folder) if job.settings.budget.seconds]
+    for arm, trials in plan.searches(folder).items():
+        if plan.study.search and plan.study.search.arms[arm].settings.budget.seconds:
+            keys += [trial.run_key for trial in trials.begun]
+    for files in map(folder.run, keys):
+        # After a failure before the first checkpoint, none of a run's training counts.
+        if (record := read_record(files)) and (record.status == "pruned" or any(files.path.glob("*.pt"))):
+            yield f"the stored run {record.key}", record.provenance
+
+
+def trains_timed_runs(plan: Plan, folder: StudyFolder, retry_failed: bool) -> bool:
+    missing = plan.missing_jobs(folder, retry_failed=retry_failed)
+    ahead = [job.settings for job in missing if not folder.run(job.key).policy.exists()]
+    if search := plan.study.search:
+        searching = plan.trials_left(folder)
+        ahead += [arm.settings for arm in (*plan.study.arms, *search.arms.values()) if arm.name in searching]
+    return any(settings.budget.seconds for settings in ahead)

@@ -1,0 +1,34 @@
+"""The jobs that can start now. They follow from the plan and the folder alone, so resuming is free."""
+
+from collections.abc import Set
+from dataclasses import replace
+from typing import NamedTuple
+
+from routelab.study.folder import StudyFolder
+from routelab.study.jobs import Job
+from routelab.study.plan import Plan
+from routelab.study.run_files import read_record
+
+
+class Step(NamedTuple):
+    """One run's training, or its scoring on one test."""
+
+    run_key: str
+    test_key: str | None = None
+
+
+def wanted(
+    plan: Plan, folder: StudyFolder, failed: Set[Step] = frozenset(), *, retry_failed: bool = False
+) -> list[Job]:
+    """`failed` are the steps that this launch has given up."""
+    jobs = []
+    for job in plan.missing_jobs(folder, retry_failed=retry_failed):
+        if Step(job.key) in failed:
+            continue
+        files = folder.run(job.key)
+        record = read_record(files)
+        tests = {key: test for key, test in job.tests.items() if Step(job.key, key) not in failed}
+        can_score = any(folder.references(key).exists() and not files.scores(key).exists() for key in tests)
+        if can_score or record is None or record.status != "finished":
+            jobs.append(replace(job, tests=tests))
+    return jobs
