@@ -1,30 +1,59 @@
 """What a launch would do."""
 
+from dataclasses import replace
+
 from rich.console import Console
 from rich.table import Column
 
 from routelab.cli.progress import counts, duration, plain_table
-from routelab.cluster.resources import Allocation
+from routelab.cluster.resources import allocate, this_machine
 from routelab.config.arms import shown
 from routelab.config.scoring import ScoringSettings
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.ownership import is_owned
 from routelab.study.plan import Plan
+from routelab.study.reuse import reusable
 from routelab.study.status import Monitor
 
 
-def work_line(plan: Plan, jobs: list[Job], folder: StudyFolder) -> str:
-    left = plan.trials_left(folder)
+def title_line(plan: Plan, folder: StudyFolder) -> str:
+    arms, seeds, looks = len(plan.study.arms), len(plan.study.settings.seeds), plan.study.looks
+    counted = f"{looks[0]} to {seeds} seeds" if looks else f"{seeds} seed{'s' * (seeds > 1)}"
+    return f"{plan.name}: {arms} arm{'s' * (arms > 1)} x {counted}, in {folder.path}"
+
+
+def work_line(plan: Plan, folder: StudyFolder, retry_failed: bool) -> str:
+    left, jobs = plan.trials_left(folder), plan.missing_jobs(folder, retry_failed=retry_failed)
     if not jobs and not left:
         return "Nothing to train or score."
     stored = sum(folder.run(job.key).policy.exists() for job in jobs)
-    runs = len(jobs) - stored + len(left) * len(plan.study.settings.seeds)
+    copied = sum(bool(reusable(plan.reused, folder, job.key)) for job in jobs)
+    runs = [
+        sum(not folder.run(job.key).policy.exists() for job in _own_jobs(plan, folder, retry_failed, most))
+        + len(left) * _seeds(plan, most)
+        for most in _extremes(plan)
+    ]
     return (
         (f"Trials to run: {sum(left.values()):,}. " if left else "")
-        + f"Runs to train: {runs:,}."
+        + f"Runs to train: {' to '.join(f'{count:,}' for count in dict.fromkeys(runs))}."
+        + (f" Runs to reuse: {copied:,}." if copied else "")
         + (f" Stored policies to score: {stored:,}." if stored else "")
     )
+
+
+def _extremes(plan: Plan) -> list[bool]:
+    """The values of `most` that give the least and the most that the study can cost."""
+    return [False, True] if plan.study.looks else [False]
+
+
+def _seeds(plan: Plan, most: bool) -> int:
+    return plan.study.looks[0] if plan.study.looks and not most else len(plan.study.settings.seeds)
+
+
+def _own_jobs(plan: Plan, folder: StudyFolder, retry_failed: bool, most: bool) -> list[Job]:
+    jobs = plan.missing_jobs(folder, retry_failed=retry_failed, most=most)
+    return [job for job in jobs if not reusable(plan.reused, folder, job.key)]
 
 
 def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
@@ -47,16 +76,22 @@ def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
             f"Search: {method.trials} trials an arm, sampler {method.sampler}, pruner {method.pruner},"
             f" over {', '.join(search.space)}"
         )
+    if looks := plan.study.looks:
+        deciding = " and ".join(test.title for test in plan.study.primary)
+        console.print(f"Rounds: looks at {', '.join(map(str, looks))} seeds, decided on {deciding}")
     console.print(f"Tests: {'; '.join(test.title for test in plan.tests.values()) or 'none'}")
 
 
-def print_estimate(
-    console: Console, plan: Plan, jobs: list[Job], folder: StudyFolder, allocation: Allocation
-) -> None:
+def print_estimate(console: Console, plan: Plan, folder: StudyFolder, retry_failed: bool) -> None:
     from routelab.study.estimate import estimate
 
-    ahead = _searches_ahead(plan, folder)
-    jobs = [*jobs, *ahead]
+    cases = [
+        [*_own_jobs(plan, folder, retry_failed, most), *_searches_ahead(plan, folder, _seeds(plan, most))]
+        for most in _extremes(plan)
+    ]
+    if not (jobs := cases[-1]):
+        return
+    allocation = allocate(plan.study, [this_machine()])
     device = allocation.device(jobs[0].settings.engine)
     measured = estimate(jobs, folder, device, allocation.cpus)
     table = plain_table(
@@ -66,24 +101,30 @@ def print_estimate(
         table.add_row(arm, duration(max(measured.seconds[job.key] for job in jobs if job.arm == arm)))
     console.print(table)
     slots = min(allocation.slots, len(jobs))
+    walls = [
+        replace(measured, seconds={job.key: measured.seconds[job.key] for job in case}).wall_seconds(slots)
+        for case in cases
+    ]
     gpu = f", and {measured.gpu_memory / 1e9:.1f} GB on its GPU" if measured.gpu_memory else ""
     console.print(
-        f"About {duration(measured.wall_seconds(slots))} on this machine, {slots} at a time, without start-up"
+        f"About {' to '.join(map(duration, walls))} on this machine, {slots} at a time, without start-up"
         f" and references. A run needs about {measured.memory / 1e9:.1f} GB{gpu}."
         + (
             " This counts every trial in full at its arm's own settings; pruning saves much of it."
-            * bool(ahead)
+            * bool(plan.trials_left(folder))
         ),
         soft_wrap=True,
     )
 
 
-def _searches_ahead(plan: Plan, folder: StudyFolder) -> list[Job]:
-    """Stand-ins for the trials and final runs whose settings are not known yet."""
+def _searches_ahead(plan: Plan, folder: StudyFolder, seeds: int) -> list[Job]:
+    """Placeholders for the trials and final runs whose settings are not known yet."""
     search, left, jobs = plan.study.search, plan.trials_left(folder), list[Job]()
     for arm in plan.study.arms:
         if search and arm.name in left:
             work = [(search.arms[arm.name].settings, dict[str, ScoringSettings]())] * left[arm.name]
-            for settings, tests in work + [(arm.settings, plan.tests)] * len(plan.study.settings.seeds):
-                jobs.append(Job(f"ahead-{len(jobs)}", arm.name, 0, settings, tests=tests))
+            for number, (settings, tests) in enumerate(work + [(arm.settings, plan.tests)] * seeds):
+                jobs.append(
+                    Job(f"ahead-{list(left).index(arm.name)}-{number}", arm.name, 0, settings, tests=tests)
+                )
     return jobs

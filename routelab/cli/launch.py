@@ -29,9 +29,8 @@ def launch(
     submitted: Annotated[str | None, typer.Option(hidden=True)] = None,  # the plan's digest at submission
 ) -> None:
     """Run what is missing of a study, then report."""
-    from routelab.cli.dry_run import print_estimate, print_plan, work_line
+    from routelab.cli.dry_run import print_estimate, print_plan, title_line, work_line
     from routelab.cli.progress import ReferenceProgress, watching
-    from routelab.cluster.resources import allocate, this_machine
     from routelab.launch.failures import what_failed
     from routelab.launch.loop import Display, Options, check_launch, run_study
     from routelab.reporting.console import plain_console
@@ -50,17 +49,15 @@ def launch(
     options, say = Options(address, tracking_uri, retry_failed), partial(console.print, soft_wrap=True)
     if dry_run:
         check_launch(plan, folder, options)
-    jobs = plan.missing_jobs(folder, retry_failed=retry_failed)
-    arms, seeds = len(plan.study.arms), len(plan.study.settings.seeds)
-    say(f"{plan.name}: {arms} arm{'s' * (arms > 1)} x {seeds} seed{'s' * (seeds > 1)}, in {folder.path}")
+    say(title_line(plan, folder))
     for notice in plan.notices:
         say(f"Note: {notice}")
     if dry_run:
         print_plan(console, plan, folder)
-    say(work_line(plan, jobs, folder))
+    say(work_line(plan, folder, retry_failed))
     if dry_run:
-        if estimate and (jobs or plan.trials_left(folder)):
-            print_estimate(console, plan, jobs, folder, allocate(plan.study, [this_machine()]))
+        if estimate:
+            print_estimate(console, plan, folder, retry_failed)
         return
 
     display = Display(

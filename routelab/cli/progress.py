@@ -44,10 +44,16 @@ def counts(status: ArmStatus | StudyStatus) -> str:
 
 
 def headline(status: StudyStatus) -> str:
-    left = status.seconds_left
+    line, left = f"{status.name}: {counts(status)}", status.seconds_left
+    if status.most_seeds and (still_open := status.open_arms):
+        seeds = max(len(arm.runs) for arm in still_open)
+        line += (
+            f"; {len(still_open)} of {len(status.arms) - 1} comparisons open,"
+            f" in the round up to {seeds} of at most {status.most_seeds} seeds"
+        )
     if status.count("running") and all(run.validation_cost is None for run in status.runs):
-        return f"{status.name}: {counts(status)}; starting (a first launch may compile for a minute)"
-    return f"{status.name}: {counts(status)}" + (f"; about {duration(left)} left" if left else "")
+        return f"{line}; starting (a first launch may compile for a minute)"
+    return line + (f"; about {duration(left)} left{' of it' * bool(status.most_seeds)}" if left else "")
 
 
 def status_table(status: StudyStatus, *, bars: bool, rows: int | None = None) -> RenderableType:
@@ -59,17 +65,19 @@ def status_table(status: StudyStatus, *, bars: bool, rows: int | None = None) ->
         Column("Runs"),
     )
     arms = status.arms
+    still_open = {arm.name for arm in status.open_arms} if status.most_seeds else set()
     if rows is not None and len(arms) > rows:
         arms = sorted(arms, key=lambda arm: (not arm.count("running"), arm.progress == 1))[:rows]
     for arm in arms:
         progress = Table.grid(padding=(0, 1))
         progress.add_row(*([ProgressBar(1, arm.progress, width=10)] if bars else []), f"{arm.progress:4.0%}")
         cost = "" if arm.validation_cost is None else f"{arm.validation_cost:.4f}"
+        runs = counts(arm) + ("; open" if arm.name in still_open else "")
         table.add_row(
             Text(arm.name),
             progress,
             cost,
-            Text(counts(arm), "red" if any(run.failed for run in arm.runs) else ""),
+            Text(runs, "red" if any(run.failed for run in arm.runs) else ""),
         )
     return Group(table, Text(headline(status), "bold"))
 

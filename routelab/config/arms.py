@@ -28,6 +28,13 @@ class Arm:
     levels: dict[str, str]  # factor -> level as shown; empty for named arms
     given: Document  # the run keys that the user wrote, before presets and defaults
     settings: RunSettings
+    parent: "Arm | None" = None  # each run starts from this arm's policy of the same seed
+
+    @property
+    def flat_settings(self) -> dict[str, Any]:
+        """As they are stored and shown."""
+        start = {"model.checkpoint": shown({"arm": self.parent.name})} if self.parent else {}
+        return flatten(self.settings.model_dump()) | start
 
 
 def shown(value: Any) -> str:
@@ -39,9 +46,9 @@ def shown(value: Any) -> str:
     return "null" if value is None else str(value)
 
 
-def effective_settings(settings: RunSettings) -> dict[str, Any]:
+def effective_settings(arm: Arm) -> dict[str, Any]:
     """The flat settings that decide what is trained. The preset has already had its say."""
-    return flatten(settings.model_dump(exclude={"preset"}))
+    return {key: value for key, value in arm.flat_settings.items() if key != "preset"}
 
 
 def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -67,6 +74,8 @@ def with_checkpoint(
     """
     key = ("model", "checkpoint")
     name = flatten(layer.values).get("model.checkpoint")
+    if _parent_name(layer) is not None:
+        raise layer.error(key, "only one arm of a study can start from another; write this under that arm")
     if not isinstance(name, str):
         return layer
     path = layer.path(key, name)
@@ -76,13 +85,22 @@ def with_checkpoint(
         architecture = read_architecture(path, registry)
     except InputError as error:
         raise layer.error(key, str(error)) from None
-    written = flatten(merge(shared or {}, layer.values))
+    return _starting_from(layer, architecture, str(path), shared or {})
+
+
+def _starting_from(
+    layer: Document, architecture: dict[str, Any], checkpoint: str | None, shared: Mapping[str, Any]
+) -> Document:
+    written = flatten(merge(shared, layer.values))
     if not any(value == 0 for name, value in written.items() if name.startswith("budget.")):
         kept = {name for name in ADJUSTABLE if f"model.{name}" in written}
         architecture = {name: value for name, value in architecture.items() if name not in kept}
-    return Document(
-        reduce(merge, [layer.values, nest(key, str(path))], {"model": architecture}), layer.origins
-    )
+    start = {"model": {"checkpoint": checkpoint}}
+    return Document(reduce(merge, [layer.values, start], {"model": architecture}), layer.origins)
+
+
+def _parent_name(layer: Document) -> Any:
+    return flatten(layer.values).get("model.checkpoint.arm")
 
 
 def expand_arms(
@@ -100,20 +118,66 @@ def expand_arms(
     shared = with_checkpoint(document.moved(study.run, ("run",)), registry, read_architecture)
     layers = _named_layers(study, document) if study.arms else _grid_layers(factors, document)
     _check_overrides_matter(shared, [layer for _, _, layer in layers], block)
+    by_name = {name or study.name: (levels, layer) for name, levels, layer in layers}
+    if len(by_name) < len(layers):
+        raise document.error(
+            (block,), "two arms resolve to the same settings, as a level is repeated; drop one"
+        )
+    resolved: dict[str, Arm] = {}
+
+    def arm_named(name: str, descendants: tuple[str, ...]) -> Arm:
+        levels, layer = by_name[name]
+        if name not in resolved and _parent_name(layer) is None:
+            given = shared.under(with_checkpoint(layer, registry, read_architecture, study.run))
+            resolved[name] = Arm(name, levels, given, resolve(given, registry))
+        elif name not in resolved:
+            _check_parent_name(layer, list(by_name), (*descendants, name), study)
+            parent = arm_named(_parent_name(layer), (*descendants, name))
+            architecture = parent.settings.model.model_dump(exclude={"checkpoint"})
+            given = shared.under(_starting_from(layer, architecture, None, study.run))
+            resolved[name] = Arm(name, levels, given, resolve(given, registry), parent)
+            _check_fits_parent(resolved[name], parent)
+        return resolved[name]
+
     arms: dict[str, Arm] = {}
-    for name, levels, layer in layers:
-        given = shared.under(with_checkpoint(layer, registry, read_architecture, study.run))
-        arm = Arm(name or study.name, levels, given, resolve(given, registry))
-        settings, unused = effective_settings(arm.settings), arm.settings.unused_keys()
+    for name, _, _ in layers:
+        arm = arm_named(name or study.name, ())
+        settings, unused = effective_settings(arm), arm.settings.unused_keys()
         twin = arms.setdefault(repr([item for item in settings.items() if item[0] not in unused]), arm)
         if twin is not arm:
             cause = (
                 f"the arms '{twin.name}' and '{arm.name}' resolve to the same settings; drop or change one"
             )
-            for key in changed_settings(effective_settings(twin.settings), settings):
+            for key in changed_settings(effective_settings(twin), settings):
                 cause += f". {key} has no effect {unused[key]}"
             raise document.error((block, name), cause)
     return list(arms.values())
+
+
+def _check_parent_name(
+    layer: Document, arms: list[str], descendants: tuple[str, ...], study: StudySettings
+) -> None:
+    key, name = ("model", "checkpoint"), _parent_name(layer)
+    if len(layer.values["model"]["checkpoint"]) > 1:
+        raise layer.error(key, "expected a file, or {arm: NAME}")
+    if name not in arms:
+        raise layer.error(key, f"there is no arm '{name}'. {nearest(str(name), map(repr, arms))}")
+    if name in descendants:
+        raise layer.error(key, f"the arm '{name}' would start from its own policy")
+    if study.search:
+        raise layer.error(
+            key, "a search cannot tune arms that start from one another; start from a policy file"
+        )
+
+
+def _check_fits_parent(arm: Arm, parent: Arm) -> None:
+    for key, (theirs, ours) in changed_settings(parent.flat_settings, arm.flat_settings).items():
+        block, name, *_ = [*key.split("."), ""]
+        if key == "problem.name" or (block == "model" and name not in ADJUSTABLE):
+            cause = (
+                f"this is {shown(ours)}, but the arm starts from '{parent.name}', which has {shown(theirs)}"
+            )
+            raise arm.given.error((block, name), cause)
 
 
 def find_control(study: StudySettings, arms: list[Arm], document: Document) -> Arm:

@@ -1,15 +1,16 @@
 """From a study file, or a run file, to checked settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
-from routelab.config.messages import explaining, setting_keys
+from routelab.config.messages import explaining, nearest, setting_keys
 from routelab.config.plugin_files import read_plugin
 from routelab.config.registry import Registry
+from routelab.config.rounds import Rounds
 from routelab.config.run import RunSettings, default_capacity
 from routelab.config.scoring import ScoringSettings, is_named_set
 from routelab.config.study import StudySettings
@@ -27,7 +28,12 @@ class Study:
     arms: list[Arm]
     control: Arm
     tests: list[ScoringSettings]  # with absolute paths
-    search: Search | None = None
+    search: Search | None
+    looks: tuple[
+        int, ...
+    ]  # the rising numbers of seeds at which it is judged; empty unless it goes in rounds
+    primary: list[ScoringSettings]  # the tests whose mean decides
+    reuse: list[Path]
 
 
 def load_study(
@@ -37,6 +43,8 @@ def load_study(
     document = reduce(overridden, overrides, read_document(path))
     known = StudySettings.model_fields
     given = {key: value for key, value in document.values.items() if value is not None or key not in known}
+    looks = _looks(document)
+    given |= {"seeds": looks[-1]} if looks else {}
     with explaining(document, StudySettings, [f"run.{key}" for key in setting_keys(RunSettings)]):
         settings = StudySettings.model_validate(
             {"name": path.stem if isinstance(path, Path) else "study"} | given
@@ -46,7 +54,14 @@ def load_study(
     control = find_control(settings, arms, document)
     tests = [_default_test(control)] if settings.test is None else _located_tests(settings.test, document)
     search, arms, control = add_search(settings, document, arms, control)
-    return Study(settings, document, arms, control, tests, search)
+    if len(looks) > 1 and not tests:
+        raise document.error(
+            ("seeds",), "rounds need a test to decide them; add one, or give a number of seeds"
+        )
+    primary, reuse = _primary_tests(settings.primary, tests, document), _reused_folders(settings, document)
+    return Study(
+        settings, document, arms, control, tests, search, looks if len(looks) > 1 else (), primary, reuse
+    )
 
 
 def load_run(path: Path | None, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Arm:
@@ -63,6 +78,39 @@ def load_run(path: Path | None, overrides: Sequence[str], read_architecture: Arc
         document = document.moved(document.values["run"], ("run",))
     given = with_checkpoint(reduce(overridden, overrides, document), registry, read_architecture)
     return Arm(path.stem if path else "run", {}, given, resolve(given, registry))
+
+
+def _looks(document: Document) -> tuple[int, ...]:
+    if not isinstance(written := document.values.get("seeds"), dict):
+        return ()
+    place = replace(document.origin(("seeds",)), block="seeds")
+    block = document.moved(written, ("seeds",))
+    with explaining(Document(written, block.origins | {(): place}), Rounds):
+        return Rounds.model_validate(written).seed_counts
+
+
+def _primary_tests(
+    name: str | None, tests: list[ScoringSettings], document: Document
+) -> list[ScoringSettings]:
+    if name is None:
+        return tests[:1]
+    found = [test for test in tests if test.title == name]
+    found = found or [test for test in tests if test.data in (name, str(document.path(("primary",), name)))]
+    if len(found) == 1 or (name == "all" and not found):
+        return found or tests
+    cause = f"{len(found)} tests have this data" if found else f"there is no test '{name}'"
+    raise document.error(("primary",), f"{cause}. {nearest(name, [*(f'{t.title!r}' for t in tests), 'all'])}")
+
+
+def _reused_folders(settings: StudySettings, document: Document) -> list[Path]:
+    folders = [document.path(("reuse", place), name) for place, name in enumerate(settings.reuse)]
+    for place, folder in enumerate(folders):
+        if not (folder / "study.json").is_file():
+            raise document.error(
+                ("reuse", place),
+                f"there is no study in {folder}; name a folder that a launch wrote, or drop this",
+            )
+    return folders
 
 
 def _listed_plugins(document: Document) -> Registry:

@@ -53,11 +53,15 @@ class StudySettings(Settings):
     control: str | dict[str, Any] | None = None
     """The arm that others are compared with: its name, or its levels. By default the first."""
     seeds: list[Annotated[Count, Field(ge=0, le=MAX_SEED)]] = Field(default=[0, 1, 2], min_length=1)
-    """A list of seeds, or a number N for seeds 0 to N - 1."""
+    """A list, N for seeds 0 to N - 1, or {min: 3, max: 12} to add seeds until each arm is decided."""
     test: list[ScoringSettings] | None = Field(default=None, max_length=MAX_TESTS)
     """What trained policies are scored on. By default 1,000 new instances like the control's."""
     margin: float | None = Field(default=None, gt=0)
     """Differences within it count as equivalent: in points of gap, or else percent of the control's cost."""
+    primary: str | None = None
+    """The test that decides, by its name or data. By default the first; all averages the tests."""
+    reuse: list[str] = Field(default=[], max_length=100)
+    """Other studies' folders, whose finished runs are copied where their keys are equal."""
     search: SearchSettings | None = None
     """Tunes each arm before its runs."""
     resources: Resources = Resources()
@@ -75,7 +79,9 @@ class StudySettings(Settings):
         if isinstance(seeds, list):
             return seeds
         if type(seeds) is not int or not 1 <= seeds <= MAX_RUNS:
-            raise ValueError(f"expected a list, or a count from 1 to {MAX_RUNS:,}, but got {seeds!r}")
+            raise ValueError(
+                f"expected a list, a count from 1 to {MAX_RUNS:,}, or a min and max, but got {seeds!r}"
+            )
         return list(range(seeds))
 
     @field_validator("seeds")

@@ -6,8 +6,9 @@ from routelab.study.run_files import read_record
 
 
 def what_failed(plan: Plan, folder: StudyFolder) -> str | None:
-    jobs = plan.known_jobs(folder)
-    records = [record for job in jobs if (record := read_record(folder.run(job.key)))]
+    # An arm may need more seeds of the one that it starts from than that one's own comparison does.
+    jobs = {job.key: job for job in (*plan.known_jobs(folder), *plan.missing_jobs(folder, retry_failed=True))}
+    records = [record for key in jobs if (record := read_record(folder.run(key)))]
     if failed := [record for record in records if record.status != "finished"]:
         held_back = any(record.would_repeat for record in failed)
         advice = (

@@ -70,6 +70,7 @@ def check_launch(plan: Plan, folder: StudyFolder, options: Options) -> None:
         raise InputError(f"{folder.path}: this holds a run of `routelab train`; use another --out")
     if options.tracking_uri:
         check_uri(options.tracking_uri)
+    plan.manifest(folder)  # refuses a rule that was edited after its first look
     offered = []
     if not options.address and plan.has_work(folder, retry_failed=options.retry_failed):
         allocation = allocate(plan.study, [this_machine()])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import Plan
+from routelab.study.reuse import reusable
 from routelab.study.run_files import read_record
 
 # Of a run's provenance. `gpus: auto` is settled by the machine, and old keys hold no resources.
@@ -38,7 +39,7 @@ def _stored(plan: Plan, folder: StudyFolder) -> Iterator[tuple[str, Machine]]:
     for arm, trials in plan.searches(folder).items():
         if plan.study.search and plan.study.search.arms[arm].settings.budget.seconds:
             keys += [trial.run_key for trial in trials.begun]
-    for files in map(folder.run, keys):
+    for files in (reusable(plan.reused, folder, key) or folder.run(key) for key in keys):
         # After a failure before the first checkpoint, none of a run's training counts.
         if (record := read_record(files)) and (record.status == "pruned" or any(files.path.glob("*.pt"))):
             yield f"the stored run {record.key}", record.provenance
@@ -46,7 +47,8 @@ def _stored(plan: Plan, folder: StudyFolder) -> Iterator[tuple[str, Machine]]:
 
 def trains_timed_runs(plan: Plan, folder: StudyFolder, retry_failed: bool) -> bool:
     missing = plan.missing_jobs(folder, retry_failed=retry_failed)
-    ahead = [job.settings for job in missing if not folder.run(job.key).policy.exists()]
+    untrained = [job for job in missing if not folder.run(job.key).policy.exists()]
+    ahead = [job.settings for job in untrained if not reusable(plan.reused, folder, job.key)]
     if search := plan.study.search:
         searching = plan.trials_left(folder)
         ahead += [arm.settings for arm in (*plan.study.arms, *search.arms.values()) if arm.name in searching]

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job, JobQueue
 from routelab.study.plan import Plan
-from routelab.study.records import Manifest, RunRecord
+from routelab.study.records import LookHistory, Manifest, RunRecord
 from routelab.study.reference_jobs import ReferenceQueue
+from routelab.study.reuse import copy_run, copy_tests, reusable
 from routelab.study.run_files import write_record
 from routelab.study.wanted import Step, wanted
 
@@ -35,6 +36,8 @@ class Work:
             from routelab.search import searches  # Optuna is slow to import
 
             self._searches = searches.Searches(plan, folder)
+        copy_tests(plan.reused, folder, list(plan.tests))
+        self._has_stages = bool(plan.study.looks) or any(job.parent for job in plan.jobs)
         self.references = ReferenceQueue(plan, folder, notice, progress)
         self._ask()
 
@@ -45,6 +48,9 @@ class Work:
 
     def store_plan(self) -> None:
         if (manifest := self._plan.manifest(self._folder)) != self._stored:
+            # First, because the comparisons of the plan that is replaced count too.
+            if looks := self._plan.reported_looks(self._folder):
+                write_record(self._folder.looks, LookHistory(looks=looks))
             write_record(self._folder.manifest, manifest)
             self._stored = manifest
 
@@ -73,7 +79,7 @@ class Work:
         failed = [test for test in job.tests if test in record.failed_tests]
         self._failed |= {Step(job.key, test) for test in (failed if record.status == "finished" else [None])}
         unscored = not all(self._folder.run(job.key).scores(test).exists() for test in job.tests)
-        self._may_want_more |= unscored
+        self._may_want_more |= unscored or self._has_stages
 
     def _open_searches(self) -> int:
         return self._searches.open if self._searches else 0
@@ -85,7 +91,20 @@ class Work:
         changed = self._may_want_more or self._unsolved != self.references.unsolved
         return changed and not (self._finals or self._others)
 
+    def _reuse(self) -> None:
+        """Again and again, since a copied round can call for the next."""
+        plan, folder = self._plan, self._folder
+        while plan.reused:
+            keys = [
+                job.key for job in plan.missing_jobs(folder, retry_failed=True) if job.key not in self._live
+            ]
+            if not (found := [run for key in keys if (run := reusable(plan.reused, folder, key))]):
+                return
+            for run in found:
+                copy_run(run, folder)
+
     def _ask(self) -> None:
+        self._reuse()
         jobs = wanted(self._plan, self._folder, self._failed, retry_failed=self._retry_failed)
         jobs = [job for job in jobs if job.key not in self._live]
         self._finals = JobQueue(job for job in jobs if job.arm in self._plan.search_keys)

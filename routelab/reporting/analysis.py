@@ -1,6 +1,8 @@
-"""The rows of the tables that judge one test: scores, arms, comparisons and effects."""
+"""The rows of the tables that judge one test: scores, arms, comparisons, effects and budgets."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -9,130 +11,167 @@ from routelab.config.arms import changed_settings
 from routelab.reporting.evidence import PlannedRun, missing_seeds
 from routelab.reporting.schemas import arm_labels
 from routelab.reporting.training import spent
-from routelab.stats.comparisons import Comparison, compare, shares
+from routelab.stats.comparisons import compare, shares
 from routelab.stats.effects import contrasts
-from routelab.stats.intervals import estimate
+from routelab.stats.intervals import Floats, SeedMean, estimate, seeds_needed
 from routelab.study.records import ArmRecord, Manifest, ScoringRecord
+from routelab.study.rounds import Outcomes, score_means
 
 Row = dict[str, Any]
 
+ALL_TESTS = "the mean of all tests"
+
+
+def judged_tests(manifest: Manifest) -> dict[str, list[ScoringRecord]]:
+    """By name, each with the tests that it averages. The one that decides comes first."""
+    ordered = sorted(manifest.tests, key=lambda test: test.key not in manifest.primary)
+    averaged = {ALL_TESTS: manifest.tests} if len(manifest.primary) > 1 else {}
+    return averaged | {test.name: [test] for test in ordered}
+
 
 class Analysis:
-    def __init__(self, manifest: Manifest, runs: dict[str, list[PlannedRun]], test: ScoringRecord) -> None:
-        self.manifest, self.runs, self.test = manifest, runs, test
-        scored = [run.scores[test.key] for row in runs.values() for run in row if test.key in run.scores]
-        # A mean gap over only some of the instances would hide the others.
-        self.measure = "cost" if any(table["gap"].null_count for table in scored) else "gap"
-        self.costs, self.gaps = (
-            np.array([[self._mean(run, column) for run in row] for row in runs.values()])  # (arm, seed)
-            for column in ("cost", "gap")
-        )
-        self.results = self.gaps if self.measure == "gap" else self.costs
-        self.labels = {"test": test.name, "measure": self.measure}
-        self.margin = manifest.margin  # in the measure's unit
-        if self.margin and self.measure == "cost":
-            self.margin *= abs(estimate(self.costs[list(runs).index(manifest.control)]).mean) / 100
+    def __init__(
+        self, manifest: Manifest, runs: dict[str, list[PlannedRun]], name: str, tests: list[ScoringRecord]
+    ) -> None:
+        self.manifest, self.runs, self.tests = manifest, list(runs.values()), tests
+        means = np.full((len(runs), len(manifest.seeds), len(tests), 2), np.nan)
+        for number, row in enumerate(self.runs):
+            for seed, run in enumerate(row):
+                for place, test in enumerate(tests):
+                    if test.key in run.scores:
+                        means[number, seed, place] = score_means(run.scores[test.key])
+        self.outcomes = Outcomes(manifest, means)
+        self.labels = {"test": name, "measure": self.outcomes.measure}
 
     def scores(self) -> list[Row]:
         return [
             {**self.labels, **arm_labels(run.arm), "seed": run.seed, "cost": cost, "gap": gap}
-            | {"missing": run.missing(self.test)}
-            for row, costs, gaps in zip(self.runs.values(), self.costs, self.gaps, strict=True)
-            for run, cost, gap in zip(row, costs, gaps, strict=True)
+            | {"missing": next(filter(None, map(run.missing, self.tests)), None)}
+            for row, costs, gaps in zip(self.runs, self.outcomes.costs, self.outcomes.gaps, strict=True)
+            for run, cost, gap in zip(row, costs, gaps, strict=False)  # a decided arm has fewer seeds
         ]
 
     def arms(self) -> list[Row]:
         rows = []
         for number, arm in enumerate(self.manifest.arms):
-            result = estimate(self.results[number])
+            result = estimate(self.outcomes.results[number])
             rows.append(
                 {
                     **self.labels,
                     **arm_labels(arm),
                     "seeds": result.seeds,
-                    "cost": estimate(self.costs[number]).mean,
-                    "gap": estimate(self.gaps[number]).mean,
+                    "cost": estimate(self.outcomes.costs[number]).mean,
+                    "gap": estimate(self.outcomes.gaps[number]).mean,
                     "ci_low": result.low,
                     "ci_high": result.high,
                     "deviation": result.deviation,
-                    **spent(self.runs[arm.name]),
-                    "missing": missing_seeds(self.runs[arm.name], self.test, name_arms=False),
+                    **spent(self.runs[number]),
+                    "missing": missing_seeds(self.runs[number], self.tests, name_arms=False),
                 }
             )
         return rows
 
     def comparisons(self) -> list[Row]:
-        arms = dict(enumerate(self.manifest.arms))
-        base = list(self.runs).index(self.manifest.control)
-        control = arms.pop(base)
-        judged = compare([self.results[number] - self.results[base] for number in arms], self.margin)
-        return [
-            {
-                **self.labels,
-                **arm_labels(arm),
-                "control": control.name,
-                "difference": comparison.difference.mean,
-                **_judgement(comparison),
-                "margin": self.margin,
-                **self._shares(arm, control),
-                "changes": json.dumps(changed_settings(control.settings, arm.settings), ensure_ascii=False),
-                "missing": missing_seeds(
-                    self.runs[arm.name] + self.runs[control.name], self.test, name_arms=True
-                ),
-            }
-            for arm, comparison in zip(arms.values(), judged, strict=True)
-        ]
+        return self._against([(number, self.outcomes.control) for number in self.outcomes.others])
 
     def effects(self) -> list[Row]:
-        factors, arms = self.manifest.factors, self.manifest.arms
-        effects = list(contrasts(factors, [arm.levels for arm in arms]))
-        judged = compare([effect.per_seed(self.results) for effect in effects], self.margin)
-        gaps = [missing_seeds(self.runs[arm.name], self.test, name_arms=True) for arm in arms]
-        rows = []
-        for effect, comparison in zip(effects, judged, strict=True):
-            row = {
-                **self.labels,
+        factors = self.manifest.factors
+        effects = list(contrasts(factors, [arm.levels for arm in self.manifest.arms]))
+        judged = self._judge(
+            [effect.per_seed(self.outcomes.results) for effect in effects],
+            [np.flatnonzero(effect.weights).tolist() for effect in effects],
+        )
+        for effect, row in zip(effects, judged, strict=True):
+            row |= {
                 "effect": " x ".join(effect.levels),
                 "kind": "main" if len(effect.levels) == 1 else "interaction",
                 "levels": " x ".join(f"{to} vs {factors[name][0]}" for name, to in effect.levels.items()),
-                "estimate": comparison.difference.mean,
-                **_judgement(comparison),
-                "missing": "; ".join(filter(None, (gaps[n] for n in np.flatnonzero(effect.weights)))) or None,
+                "estimate": row["difference"],
             }
             if row["verdict"] in ("better", "worse"):  # words kept for arms: an interaction is neither
                 row["verdict"] = "detected"
-            rows.append(row)
+        return judged
+
+    def budgets(self) -> list[Row]:
+        """Each arm against the one that has its budget and otherwise the control's levels."""
+        arms, control = self.manifest.arms, self.manifest.arms[self.outcomes.control]
+        factor = next((name for name in self.manifest.factors if name.partition(".")[0] == "budget"), None)
+        if factor is None or len(self.manifest.factors[factor]) < 2:
+            return []
+        peers = {
+            arm.levels[factor]: number
+            for number, arm in enumerate(arms)
+            if arm.levels | {factor: ""} == control.levels | {factor: ""}
+        }
+        pairs = [(n, peers[arm.levels[factor]]) for n, arm in enumerate(arms) if n not in peers.values()]
+        rows = self._against(pairs)
+        for (number, _), row in zip(pairs, rows, strict=True):
+            arm = arms[number]
+            unit = next(
+                key for key, value in arm.settings.items() if key.startswith("budget.") and value is not None
+            )
+            changes = [(name, to) for name, to in arm.levels.items() if to != control.levels[name]]
+            row["variant"] = ", ".join(f"{name}={to}" for name, to in changes if name != factor)
+            row["trained"] = arm.settings[unit]
+            row["budget_text"] = f"{row['trained']:,.10g} {unit.removeprefix('budget.')}"
         return rows
 
-    def _mean(self, run: PlannedRun, column: str) -> float:
-        if self.test.key not in run.scores:
-            return np.nan
-        return float(
-            np.mean(run.scores[self.test.key][column].cast("float64").to_numpy())
-        )  # NaN if any is null
+    def _against(self, pairs: list[tuple[int, int]]) -> list[Row]:
+        results, arms = self.outcomes.results, self.manifest.arms
+        rows = self._judge([results[ours] - results[theirs] for ours, theirs in pairs], pairs)
+        for (ours, theirs), row in zip(pairs, rows, strict=True):
+            row |= arm_labels(arms[ours]) | self._shares(ours, theirs)
+            row |= {"control": arms[theirs].name, "changes": _changes(arms[theirs], arms[ours])}
+        return rows
 
-    def _shares(self, arm: ArmRecord, control: ArmRecord) -> Row:
-        key = self.test.key
+    def _judge(self, differences: list[Floats], involved: Sequence[Sequence[int]]) -> list[Row]:
+        """One family of differences, each on the seeds that all its arms have taken."""
+        if not differences:
+            return []
+        planned = [min(len(self.runs[number]) for number in arms) for arms in involved]
+        margins = [self.outcomes.margin(seeds) for seeds in planned]
+        design = self.outcomes.design(involved)
+        judged = compare(differences, np.array(margins, np.float64), design, planned)
+        rows = []
+        for row, numbers in enumerate(zip(*astuple(judged.difference), strict=True)):
+            found, verdict = SeedMean(*(number.item() for number in numbers)), judged.verdict[row]
+            runs = [run for number in involved[row] for run in self.runs[number][: planned[row]]]
+            undecided = verdict == "inconclusive"
+            rows.append(
+                {
+                    **self.labels,
+                    "seeds": found.seeds,
+                    "planned_seeds": planned[row],
+                    "difference": found.mean,
+                    "ci_low": found.low,
+                    "ci_high": found.high,
+                    "confidence": judged.confidence[row],
+                    "earlier_reports": design.earlier_reports[row],
+                    "p_value": found.p_value,
+                    "p_adjusted": judged.p_adjusted[row],
+                    "margin": margins[row],
+                    "verdict": verdict,
+                    "seeds_needed": seeds_needed(found, len(differences), margins[row])
+                    if undecided
+                    else None,
+                    "missing": missing_seeds(runs, self.tests, name_arms=True),
+                }
+            )
+        return rows
+
+    def _shares(self, arm: int, control: int) -> Row:
         pairs = [
-            (ours.scores[key]["cost"].to_numpy(), theirs.scores[key]["cost"].to_numpy())
-            for ours, theirs in zip(self.runs[arm.name], self.runs[control.name], strict=True)
-            if key in ours.scores and key in theirs.scores
+            (ours.scores[test.key]["cost"].to_numpy(), theirs.scores[test.key]["cost"].to_numpy())
+            for ours, theirs in zip(self.runs[arm], self.runs[control], strict=False)
+            for test in self.tests
+            if test.key in ours.scores and test.key in theirs.scores
         ]
-        return (
-            dict(zip(("won", "tied", "lost"), shares(*zip(*pairs, strict=True)), strict=True))
-            if pairs
-            else {}
+        if not pairs:
+            return {}
+        return dict(
+            zip(("won", "tied", "lost"), shares(*map(np.concatenate, zip(*pairs, strict=True))), strict=True)
         )
 
 
-def _judgement(comparison: Comparison) -> Row:
-    difference = comparison.difference
-    return {
-        "seeds": difference.seeds,
-        "ci_low": difference.low,
-        "ci_high": difference.high,
-        "p_value": difference.p_value,
-        "p_adjusted": comparison.p_adjusted,
-        "verdict": comparison.verdict,
-        "seeds_needed": comparison.seeds_needed,
-    }
+def _changes(control: ArmRecord, arm: ArmRecord) -> str:
+    return json.dumps(changed_settings(control.settings, arm.settings), ensure_ascii=False)

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from routelab.reporting.results import Results
 from routelab.reporting.searches import spent_share, value_text
+from routelab.stats.intervals import ALPHA
+from routelab.study.records import Manifest
 
 Row = dict[str, Any]
 NOTHING = "n/a"
@@ -55,6 +57,24 @@ def verdict_text(row: Row) -> str:
     return "identical" if row.get("tied") == 1 else "seeds do not vary"
 
 
+def is_classical(rows: Iterable[Row]) -> bool:
+    """Whether all have plain 95% intervals, as opposed to those that belong to a stricter bound."""
+    return all(row["confidence"] == 1 - ALPHA for row in rows)
+
+
+def _interval_title(title: str, rows: Iterable[Row]) -> str:
+    return f"{title} [95%]" if is_classical(rows) else f"{title} [interval]"
+
+
+def _method(manifest: Manifest, compared: list[Row]) -> str:
+    if is_classical(compared):
+        return "with its 95% t interval. p is Holm-corrected over the arms."
+    if not manifest.looks:
+        return "with its t interval. p allows for all arms, and p and interval for added seeds."
+    looks = ", ".join(map(str, manifest.looks))
+    return f"with its t interval. Interval and p allow for all arms and for the looks at {looks} seeds."
+
+
 def result_table(results: Results, test: str) -> TextTable:
     manifest, arms = results.manifest, results.rows("arms", test)
     compared = {row["arm"]: row for row in results.rows("comparisons", test)}
@@ -63,10 +83,10 @@ def result_table(results: Results, test: str) -> TextTable:
         row[column] for row in compared.values() for column in ("difference", "ci_low", "ci_high")
     )
     rows = []
-    for arm in arms:
+    for arm, planned in zip(arms, manifest.arms, strict=True):
         spread = "" if arm["deviation"] is None else f" ± {arm['deviation']:.{places}f}"
         result = number(arm[measure], f".{places}f") + spread
-        cells = [arm["arm"], f"{arm['seeds']}/{len(manifest.seeds)}", seconds(arm["train_seconds"])]
+        cells = [arm["arm"], f"{arm['seeds']}/{len(planned.run_keys)}", seconds(arm["train_seconds"])]
         cells += (
             [number(arm["cost"], ".4f" if abs(arm["cost"] or 0) < 100 else ".1f")] if measure == "gap" else []
         )
@@ -78,7 +98,7 @@ def result_table(results: Results, test: str) -> TextTable:
     measures = ["Cost", "Gap (%)"] if measure == "gap" else ["Cost"]
     notes = [
         f"Mean ± standard deviation over seeds; lower is better. The difference is the arm's {measure} minus"
-        " the control's, paired by seed, with its 95% t interval. p is Holm-corrected over the arms."
+        f" the control's, paired by seed, {_method(manifest, list(compared.values()))}"
         + (
             ""
             if manifest.margin is None
@@ -89,7 +109,15 @@ def result_table(results: Results, test: str) -> TextTable:
     winners = [n for n, arm in enumerate(arms) if compared.get(arm["arm"], {}).get("verdict") == "better"]
     return TextTable(
         title=test,
-        columns=["Arm", "Seeds", "Train (s)", *measures, "Difference [95%]", "p", "Verdict"],
+        columns=[
+            "Arm",
+            "Seeds",
+            "Train (s)",
+            *measures,
+            _interval_title("Difference", compared.values()),
+            "p",
+            "Verdict",
+        ],
         align="l" + "r" * (len(measures) + 4) + "l",
         rows=rows,
         notes=notes,
@@ -113,11 +141,18 @@ def shares_table(results: Results, test: str) -> TextTable:
 def effects_table(results: Results, test: str) -> TextTable:
     return TextTable(
         title="Effects of the factors",
-        columns=["Effect", "Levels", "Seeds", "Estimate [95%]", "p", "Verdict"],
+        columns=[
+            "Effect",
+            "Levels",
+            "Seeds",
+            _interval_title("Estimate", results.rows("effects", test)),
+            "p",
+            "Verdict",
+        ],
         align="llrrrl",
         rows=[
             [
-                *(row["effect"], row["levels"], f"{row['seeds']}/{len(results.manifest.seeds)}"),
+                *(row["effect"], row["levels"], f"{row['seeds']}/{row['planned_seeds']}"),
                 *(with_interval(row["estimate"], row["ci_low"], row["ci_high"]), p_text(row["p_adjusted"])),
                 verdict_text(row),
             ]
@@ -128,6 +163,24 @@ def effects_table(results: Results, test: str) -> TextTable:
             " changes together minus the sum of each alone. Negative is an improvement.",
             *_missing_notes(results.rows("arms", test)),
         ],
+    )
+
+
+def budgets_table(results: Results, test: str) -> TextTable:
+    rows = results.rows("budgets", test)
+    return TextTable(
+        title="Differences at equal budgets",
+        columns=["Variant", "Budget", "Seeds", _interval_title("Difference", rows), "p", "Verdict"],
+        align="lrrrrl",
+        rows=[
+            [
+                *(row["variant"], row["budget_text"], f"{row['seeds']}/{row['planned_seeds']}"),
+                *(with_interval(row["difference"], row["ci_low"], row["ci_high"]), p_text(row["p_adjusted"])),
+                verdict_text(row),
+            ]
+            for row in rows
+        ],
+        notes=["Each arm minus the one that has its budget and otherwise the control's levels."],
     )
 
 

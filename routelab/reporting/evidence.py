@@ -1,6 +1,6 @@
 """What MLflow holds for each arm and seed of the plan, and the reason for whatever it lacks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -52,9 +52,14 @@ class PlannedRun:
         return f"seed {self.seed} " + (f"{TEST_FAILED}: {failure}" if failure else "not scored yet")
 
 
-def missing_seeds(runs: Iterable[PlannedRun], test: ScoringRecord | None, *, name_arms: bool) -> str | None:
+def missing_seeds(
+    runs: Iterable[PlannedRun], tests: Sequence[ScoringRecord], *, name_arms: bool
+) -> str | None:
+    """Without tests, the runs whose training has not finished."""
     reasons = [
-        f"{run.arm.name} {reason}" if name_arms else reason for run in runs if (reason := run.missing(test))
+        f"{run.arm.name} {reason}" if name_arms else reason
+        for run in runs
+        if (reason := run.missing() or next(filter(None, map(run.missing, tests)), None))
     ]
     return "; ".join(reasons) or None
 
@@ -62,7 +67,7 @@ def missing_seeds(runs: Iterable[PlannedRun], test: ScoringRecord | None, *, nam
 def gather(study: TrackedStudy) -> dict[str, list[PlannedRun]]:
     """Each arm's runs, in the order of the plan's seeds."""
     manifest = study.manifest
-    planned = [(arm, seed) for arm in manifest.arms for seed in manifest.seeds]
+    planned = [(arm, seed) for arm in manifest.arms for seed in manifest.seeds if seed in arm.run_keys]
     with ThreadPoolExecutor(1 if study.store.is_database else DOWNLOADS) as pool:
         runs = list(pool.map(partial(_fetch, study), planned))
     for test in manifest.tests:

@@ -112,7 +112,7 @@ def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
     axes = figure.subplots()
     seeds = list(dict.fromkeys(row["seed"] for row in scores))
     for number, seed in enumerate(seeds):
-        results = np.array([values[seed, arm] for arm in arms], dtype=float)
+        results = np.array([values.get((seed, arm)) for arm in arms], dtype=float)
         axes.plot(results, range(len(arms)), color="0.8", linewidth=0.7, zorder=1)
         (points,) = axes.plot(results, range(len(arms)), **arm_style(number), label=f"seed {seed}")
         points.set_linestyle("")
@@ -120,6 +120,23 @@ def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
         figure.legend(loc="outside upper right", ncols=len(seeds), frameon=False)
     _name_rows(axes, arms)
     axes.set_xlabel(f"mean {AXIS_LABELS[measure]}")
+    return figure
+
+
+def budget_courses(variants: dict[str, list[Row]]) -> Figure:
+    figure = Figure((WIDTH, 3.1 + 0.2 * (len(variants) // 2)), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(0, color="0.45", linewidth=0.8)
+    for number, (name, rows) in enumerate(variants.items()):
+        # Budgets are evenly spaced, as they may start at 0 or differ in unit. Variants stand side by side.
+        places = np.arange(len(rows)) + 0.03 * (number - (len(variants) - 1) / 2)
+        mean, low, high = np.array(
+            [[row[key] for row in rows] for key in ("difference", "ci_low", "ci_high")], float
+        )
+        axes.errorbar(places, mean, [mean - low, high - mean], label=label(name, 56), **arm_style(number + 1))
+    axes.set_xticks(range(len(rows)), [row["budget_text"] for row in rows])
+    axes.set(xlabel="budget", ylabel=f"difference in {AXIS_LABELS[rows[0]['measure']]}")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from routelab.config.arms import changed_settings
-from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, seconds
+from routelab.reporting.budgets import budget_findings
+from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, is_classical, seconds
 from routelab.reporting.evidence import TEST_FAILED
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
@@ -23,6 +24,8 @@ def headline(results: Results, test: str) -> str:
     rows, seeds = results.rows("comparisons", test), len(results.manifest.seeds)
     if not rows:
         return "The study has one arm, so there is nothing to compare."
+    undecided = sorted({row["seeds"] for row in rows if row["verdict"] == "inconclusive"})
+    taken = " or ".join(map(str, undecided))
     verdicts = Counter(row["verdict"] for row in rows)
     if verdicts["incomplete"] == len(rows):
         return "No verdict: every comparison lacks some of its runs."
@@ -33,12 +36,12 @@ def headline(results: Results, test: str) -> str:
     if verdicts[None] == len(rows):
         return "No verdict: the seeds do not vary, so they cannot tell a real difference from chance."
     if verdicts["inconclusive"] == len(rows):
-        return f"With {seeds} seeds, no arm can be told apart from the control."
+        return f"With {taken} seeds, no arm can be told apart from the control."
     phrases = {
         "better": "better than the control",
         "worse": "worse than the control",
         "equivalent": "equivalent to the control",
-        "inconclusive": f"too close to call with {seeds} seeds",
+        "inconclusive": f"too close to call with {taken} seeds",
         None: "without a verdict, as every seed gives the same difference",
         "incomplete": "incomplete",
     }
@@ -63,12 +66,22 @@ def findings(results: Results, test: str) -> list[str]:
     if len(results.manifest.factors) > 1:
         detected = [row for row in results.rows("effects", test) if row["verdict"] == "detected"]
         sentences += _limited([_effect(row) for row in detected], "effects.parquet")
-    return sentences
+    return sentences + _limited(budget_findings(results.rows("budgets", test)), "budgets.parquet")
 
 
 def caveats(results: Results) -> list[str]:
     manifest, training = results.manifest, results.rows("training")
     notes = [note for test in manifest.tests for note in _test_notes(test)]
+    if added := [arm.name for arm in manifest.arms if arm.earlier_reports]:
+        notes.append(
+            f"Reported before with other seeds: {_names(added)}. Each further look faces a stricter bound and"
+            " has a wider interval, so that all of them together add at most one point to the 5% error rate."
+        )
+    elif not manifest.looks and any(row["verdict"] == "inconclusive" for row in results.rows("comparisons")):
+        notes.append(
+            "Seeds added to this study now would be judged by a stricter bound. In a new study,"
+            " `seeds: {min: 3, max: 12}` adds them until each arm is decided."
+        )
     notes += _limited(search_notes(manifest, results.searches), "trials.parquet")
     if improving := [row for row in training if row["still_improving"]]:
         who = "every arm" if len(improving) == len(training) else _names([row["arm"] for row in improving])
@@ -164,7 +177,7 @@ def _comparison(row: Row, margin: float | None) -> str:
     name, verdict = f"“{row['arm']}”", row["verdict"]
     if verdict == "incomplete":
         return f"{name} has no verdict, for lack of runs: {row['missing']}"[:400].rstrip(".") + "."
-    size = _size(row["difference"], row["ci_low"], row["ci_high"], UNITS[row["measure"]])
+    size = _size(row["difference"], row["ci_low"], row["ci_high"], UNITS[row["measure"]], is_classical([row]))
     if row["tied"] == 1:
         return f"{name} has the control's cost on every instance and seed."
     if verdict is None and row["seeds"] < 2:
@@ -180,14 +193,14 @@ def _comparison(row: Row, margin: float | None) -> str:
     corrected = (
         " That is within chance once all arms are counted." if row["ci_low"] * row["ci_high"] > 0 else ""
     )
-    needed = (
-        f"About {row['seeds_needed']:,} seeds" if row["seeds_needed"] else f"Not even {MAX_SEEDS:,} seeds"
-    )
-    return f"{name} is inconclusive: {size}.{corrected} {needed} would settle a difference of this size."
+    if margin and max(-row["ci_low"], row["ci_high"]) <= row["margin"]:
+        corrected = " That is not surely within the margin once all arms are counted."
+    needed = f"about {row['seeds_needed']:,}" if row["seeds_needed"] else f"over {MAX_SEEDS:,}"
+    return f"{name} is inconclusive: {size}.{corrected} A new study would need {needed} seeds to settle this."
 
 
 def _effect(row: Row) -> str:
-    size = _size(row["estimate"], row["ci_low"], row["ci_high"], UNITS[row["measure"]])
+    size = _size(row["estimate"], row["ci_low"], row["ci_high"], UNITS[row["measure"]], is_classical([row]))
     if row["kind"] == "main":
         return f"Averaged over the other factors, {row['effect']} ({row['levels']}) scores {size}."
     return f"{row['effect']} interact ({row['levels']}): against the sum of each alone, both score {size}."
@@ -206,9 +219,11 @@ def _equal_time(row: Row, ratio: float) -> str:
     return f"{spent} At equal time ({seconds(row['equal_seconds'])} s) its validation cost is {size}."
 
 
-def _size(value: float, low: float | None, high: float | None, unit: str) -> str:
+def _size(value: float, low: float | None, high: float | None, unit: str, classical: bool = True) -> str:
     places = decimals([value, low, high])
-    interval = "" if low is None else f" (95% interval {low:+.{places}f} to {high:+.{places}f})"
+    interval = (
+        "" if low is None else f" ({'95% ' * classical}interval {low:+.{places}f} to {high:+.{places}f})"
+    )
     return " ".join(f"{abs(value):.{places}f} {unit} {'lower' if value < 0 else 'higher'}{interval}".split())
 
 

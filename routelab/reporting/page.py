@@ -11,10 +11,13 @@ from matplotlib.figure import Figure
 from routelab import __version__
 from routelab.config.arms import changed_settings, shown
 from routelab.reporting import figures, search_figures
+from routelab.reporting.budgets import by_variant
 from routelab.reporting.display import (
     Row,
     TextTable,
+    budgets_table,
     effects_table,
+    is_classical,
     search_table,
     shares_table,
     training_table,
@@ -97,12 +100,19 @@ def _test_section(
     # With one factor the effects repeat the comparisons.
     effects = results.rows("effects", test.name) if len(results.manifest.factors) > 1 else []
     if comparisons:
-        caption = f"Differences with their 95% intervals. A grey band is the study's margin.{note}"
+        level = "95% " * is_classical(comparisons)
+        caption = f"Differences with their {level}intervals. A grey band is the study's margin.{note}"
         caption += f" Only the first {MAX_ROWS} effects are drawn." if len(effects) > MAX_ROWS else ""
         forest = figures.forest(comparisons, effects[:MAX_ROWS], comparisons[0]["margin"])
         section.pictures.append(Picture(f"effects{suffix}", caption, forest))
         section.tables.extend([effects_table(results, test.name)] if effects else [])
         section.tables.append(shares_table(results, test.name))
+    if variants := by_variant(results.rows("budgets", test.name)):
+        caption = "Each difference against the budget, with its interval. Below zero is better."
+        caption += f" Only the first {MAX_CURVES} variants are drawn." * (len(variants) > MAX_CURVES)
+        courses = figures.budget_courses(dict(list(variants.items())[:MAX_CURVES]))
+        section.pictures.append(Picture(f"budgets{suffix}", caption, courses))
+        section.tables.append(budgets_table(results, test.name))
     points = figures.seed_points(results.rows("scores", test.name), leading)
     caption = f"Each seed's result. A line joins runs that saw the same training data.{note}"
     section.pictures.append(Picture(f"seeds{suffix}", caption, points))
@@ -117,7 +127,7 @@ def _example(
 ) -> tuple[str, Figure] | None:
     """The test's first instance, by the first seed that most arms have: never a flattering pick."""
     same_seed = max(
-        ([run for run in seed if test.key in run.scores] for seed in zip(*arms, strict=True)), key=len
+        ([run for run in seed if test.key in run.scores] for seed in zip(*arms, strict=False)), key=len
     )
     examples = study.examples(test.key)
     if not same_seed or not examples:

@@ -71,7 +71,7 @@ def _fingerprint(tracked: TrackedStudy) -> str:
     """Of the results and of the code that presents them."""
     here = Path(__file__).parent
     sources = sorted([*here.glob("*.py"), *here.glob("*.html"), *here.parent.glob("stats/*.py")])
-    sources.append(here.parent / "search" / "importance.py")
+    sources += [here.parent / "search" / "importance.py", here.parent / "study" / "rounds.py"]
     parts = [tracked.fingerprint().encode(), __version__.encode(), *(path.read_bytes() for path in sources)]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from routelab.reporting.analysis import Analysis
+from routelab.reporting.analysis import Analysis, judged_tests
 from routelab.reporting.evidence import PlannedRun, gather
 from routelab.reporting.schemas import arm_labels, schema
 from routelab.reporting.searches import gather_searches, trial_rows
@@ -38,6 +38,7 @@ class Results:
     arms = _frame("arms")
     comparisons = _frame("comparisons")
     effects = _frame("effects")
+    budgets = _frame("budgets")
     training = _frame("training")
     trials = _frame("trials")
 
@@ -56,13 +57,14 @@ def load_results(
 
 def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]], searches: dict[str, Trials]) -> Results:
     runs = [run for row in by_arm.values() for run in row]
-    analyses = [Analysis(manifest, by_arm, test) for test in manifest.tests]
+    analyses = [Analysis(manifest, by_arm, name, tests) for name, tests in judged_tests(manifest).items()]
     rows = {
         "runs": [_run_row(run) for run in runs],
         "scores": [row for analysis in analyses for row in analysis.scores()],
         "arms": [row for analysis in analyses for row in analysis.arms()],
         "comparisons": [row for analysis in analyses for row in analysis.comparisons()],
         "effects": [row for analysis in analyses for row in analysis.effects()],
+        "budgets": [row for analysis in analyses for row in analysis.budgets()],
         "training": [training_row(row, by_arm[manifest.control]) for row in by_arm.values()],
         "trials": trial_rows(manifest, searches),
     }

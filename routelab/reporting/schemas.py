@@ -16,6 +16,7 @@ def _fields(kind: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
 _SPENT = _fields(_NUMBER, "instances_seen trajectories_seen train_seconds parameters")  # means over seeds
+_STRICTNESS = [*_fields(_COUNT, "planned_seeds earlier_reports"), ("confidence", _NUMBER)]
 
 # Each table also has `missing`, and those with an `arm` have one column per factor.
 COLUMNS = {
@@ -62,6 +63,7 @@ COLUMNS = {
         ("seeds_needed", _COUNT),
         *_fields(_NUMBER, "won tied lost"),
         ("changes", _TEXT),
+        *_STRICTNESS,
     ],
     "effects": [
         *_fields(_TEXT, "test effect kind levels measure"),
@@ -69,6 +71,14 @@ COLUMNS = {
         *_fields(_NUMBER, "estimate ci_low ci_high p_value p_adjusted"),
         ("verdict", _TEXT),
         ("seeds_needed", _COUNT),
+        *_STRICTNESS,
+    ],
+    "budgets": [
+        *_fields(_TEXT, "test arm control variant budget_text measure"),
+        ("seeds", _COUNT),
+        *_fields(_NUMBER, "trained difference ci_low ci_high p_value p_adjusted margin"),
+        ("verdict", _TEXT),
+        *_STRICTNESS,
     ],
     "training": [
         ("arm", _TEXT),

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from routelab.reporting.analysis import judged_tests
 from routelab.reporting.display import TextTable, result_table, search_table
 from routelab.reporting.findings import caveats, findings, headline, partial_notice
 from routelab.reporting.results import Results
@@ -33,11 +34,11 @@ def summarise(results: Results, fingerprint: str) -> Summary:
         partial=partial_notice(results),
         answers=[
             Answer(
-                headline=headline(results, test.name),
-                findings=findings(results, test.name),
-                table=result_table(results, test.name),
+                headline=headline(results, test),
+                findings=findings(results, test),
+                table=result_table(results, test),
             )
-            for test in results.manifest.tests
+            for test in judged_tests(results.manifest)
         ],
         search=search_table(results) if results.searches else None,
         caveats=caveats(results),

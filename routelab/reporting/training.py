@@ -53,7 +53,7 @@ def training_row(runs: list[PlannedRun], control_runs: list[PlannedRun]) -> dict
         "late_improvement": improvement,
         "still_improving": None if math.isnan(improvement) else improvement > IMPROVING_PERCENT,
         **_at_equal_time(runs, control_runs),
-        "missing": missing_seeds(runs, None, name_arms=False),
+        "missing": missing_seeds(runs, (), name_arms=False),
     }
 
 
@@ -80,7 +80,7 @@ def _at_equal_time(runs: list[PlannedRun], control_runs: list[PlannedRun]) -> di
     if unequal_pace(_provenances(runs), _provenances(control_runs)):
         return {}
     times, differences = [], []
-    for pair in zip(runs, control_runs, strict=True):
+    for pair in zip(runs, control_runs, strict=False):  # a decided arm has fewer seeds
         if all(map(_has_curve, pair)) and (seconds := min(run.validation["seconds"][-1] for run in pair)):
             clocks = [run.validation["seconds"] for run in pair]
             if any(seconds < clock[clock > 0][0] for clock in clocks):

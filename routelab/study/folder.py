@@ -43,6 +43,11 @@ class StudyFolder:
         return self.path / "study.json"
 
     @property
+    def looks(self) -> Path:
+        """A LookHistory, replaced atomically."""
+        return self.path / "looks.json"
+
+    @property
     def runs(self) -> Path:
         return self.path / "runs"
 

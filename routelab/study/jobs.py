@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
+from routelab.config.arms import shown
+from routelab.config.base import flatten
 from routelab.config.registry import Registry
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
@@ -24,6 +26,17 @@ class Job:
     tests: dict[str, ScoringSettings] = field(default_factory=dict)  # by scoring key
     role: Literal["evidence", "tuning"] = "evidence"  # only a tuning job can be pruned
     resources: Resources = field(default_factory=Resources)
+    parent: "Job | None" = None  # the run whose policy it starts from
+
+    @property
+    def stream_seed(self) -> int:
+        """Of its instances and draws. Fine-tuning must not see those of the runs before it again."""
+        return self.parent.stream_seed + 2**32 if self.parent else self.seed
+
+    @property
+    def flat_settings(self) -> dict[str, Any]:
+        start = {"model.checkpoint": shown({"arm": self.parent.arm})} if self.parent else {}
+        return flatten(self.settings.model_dump()) | start
 
     @property
     def registry(self) -> Registry:

@@ -50,6 +50,11 @@ def run_keys(settings: RunSettings, seeds: list[int], resources: Resources | Non
     return {seed: _digest(decisive | {"seed": seed}) for seed in seeds}
 
 
+def chained_key(key: str, parent_key: str | None) -> str:
+    """Of a run that starts from another's policy."""
+    return _digest({"run": key, "parent": parent_key}) if parent_key else key
+
+
 def search_key(search: Search, arm: Arm) -> str:
     """Covers all that makes two trials comparable. The number of trials does not, so it can be raised."""
     method = search.settings.model_dump(include={"sampler", "pruner", "grace", "reduction"})

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from routelab.config.arms import Arm, changed_settings, effective_settings, shown
-from routelab.config.base import flatten
 from routelab.config.loading import Study, load_run, load_study
 from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
@@ -19,8 +18,9 @@ from routelab.evaluation.supplied import named_references
 from routelab.instances.datasets import load_dataset
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
-from routelab.study.keys import run_key, run_keys, scoring_key, search_key
-from routelab.study.records import ArmRecord, Manifest, ScoringRecord, SearchPlan
+from routelab.study.keys import chained_key, run_key, run_keys, scoring_key, search_key
+from routelab.study.looks import earlier_reports, reported_looks
+from routelab.study.records import ArmRecord, Look, Manifest, ScoringRecord, SearchPlan
 from routelab.study.run_files import read_notices, read_record
 from routelab.study.searches import Trials
 
@@ -29,7 +29,7 @@ from routelab.study.searches import Trials
 class Plan:
     study: Study
     tests: dict[str, ScoringSettings]  # by scoring key
-    jobs: list[Job]  # every arm that needs no search with every seed, one seed after another
+    jobs: list[Job]  # every arm that needs no search with every seed that it may take, one seed after another
     notices: list[str]
 
     @property
@@ -50,7 +50,7 @@ class Plan:
     def digest(self) -> str:
         """Of its runs, searches and tests. A job on a cluster must find the same as its submitter did."""
         keys = sorted([*self.tests, *self.search_keys.values(), *(job.key for job in self.jobs)])
-        return hashlib.sha256(" ".join(keys).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((keys, self.study.looks)).encode()).hexdigest()[:16]
 
     def searches(self, folder: StudyFolder | None) -> dict[str, Trials]:
         wanted = self.study.search.settings.trials if self.study.search else 0
@@ -63,8 +63,36 @@ class Plan:
         """Of each arm whose search has not ended."""
         return {name: trials.left for name, trials in self.searches(folder).items() if trials.left}
 
-    def known_jobs(self, folder: StudyFolder | None) -> list[Job]:
-        """`jobs`, and the final runs of the searches that have ended in the folder."""
+    @property
+    def reused(self) -> list[StudyFolder]:
+        return [StudyFolder(path) for path in self.study.reuse]
+
+    def known_jobs(self, folder: StudyFolder | None, *, most: bool = False) -> list[Job]:
+        """Those of the rounds so far and of the searches that have ended. `most` adds later rounds."""
+        jobs = self._all_jobs(folder)
+        if not self.study.looks:
+            return jobs
+        from routelab.study.rounds import seed_counts  # SciPy is slow to import
+
+        counts = seed_counts(self._whole_manifest(folder), folder)
+        return [job for job in jobs if job.seed < (counts[job.arm].most if most else counts[job.arm].now)]
+
+    def manifest(self, folder: StudyFolder | None = None) -> Manifest:
+        """Without a folder, no search or round has ended."""
+        manifest = self._whole_manifest(folder)
+        if manifest.looks:
+            from routelab.study.rounds import seed_counts
+
+            counts = seed_counts(manifest, folder)
+            manifest.seeds = manifest.seeds[: counts[manifest.control].now]
+            for arm in manifest.arms:
+                arm.run_keys = {seed: arm.run_keys[seed] for seed in manifest.seeds[: counts[arm.name].now]}
+        return manifest
+
+    def reported_looks(self, folder: StudyFolder | None) -> list[Look]:
+        return reported_looks([*([folder] if folder else []), *self.reused])
+
+    def _all_jobs(self, folder: StudyFolder | None) -> list[Job]:
         searches = self.searches(folder)
         tuned = [
             with_values(arm, best.values)
@@ -73,14 +101,14 @@ class Plan:
         ]
         return [*self.jobs, *_jobs(tuned, self.study.settings, self.tests)]
 
-    def manifest(self, folder: StudyFolder | None = None) -> Manifest:
-        """Without a folder, no search has begun."""
+    def _whole_manifest(self, folder: StudyFolder | None) -> Manifest:
+        """With every run up to the last look."""
         study, search = self.study, self.study.search
         arms = {
             arm.name: ArmRecord(
                 name=arm.name,
                 levels=arm.levels,
-                settings=flatten(arm.settings.model_dump()),
+                settings=arm.flat_settings,
                 run_keys=dict.fromkeys(study.settings.seeds),
                 search=self.search_keys.get(arm.name),
                 given=arm.given.values if arm.name in self.search_keys else {},
@@ -89,11 +117,11 @@ class Plan:
         }
         for name, trials in self.searches(folder).items():
             arms[name].untunable = trials.failure
-        for job in self.known_jobs(folder):
+        for job in self._all_jobs(folder):
             arms[job.arm].run_keys[job.seed] = job.key
             if job.arm in self.search_keys:
-                arms[job.arm].settings = flatten(job.settings.model_dump())
-        return Manifest(
+                arms[job.arm].settings = job.flat_settings
+        manifest = Manifest(
             name=self.name,
             factors={
                 factor: list(dict.fromkeys(arm.levels[factor] for arm in study.arms))
@@ -101,6 +129,8 @@ class Plan:
             },
             control=study.control.name,
             seeds=study.settings.seeds,
+            looks=list(study.looks),
+            primary=[key for key, test in self.tests.items() if test in study.primary],
             margin=study.settings.margin,
             arms=list(arms.values()),
             search=SearchPlan(**search.settings.model_dump(exclude={"space"}), space=search.space)
@@ -118,20 +148,34 @@ class Plan:
             ],
             plugins=[plugin.path for plugin in self.registry.plugins],
         )
+        history = self.reported_looks(folder)
+        for record in manifest.arms:
+            record.earlier_reports = earlier_reports(manifest, record, history, study.document)
+        return manifest
 
     def differences(self, arm: Arm) -> dict[str, str]:
         """The resolved settings in which an arm differs from the control."""
-        control = effective_settings(self.study.control.settings)
-        changed = changed_settings(control, effective_settings(arm.settings))
+        control = effective_settings(self.study.control)
+        changed = changed_settings(control, effective_settings(arm))
         return {key: shown(value) for key, (_, value) in changed.items()}
 
     def has_work(self, folder: StudyFolder, *, retry_failed: bool = False) -> bool:
         return bool(self.trials_left(folder) or self.missing_jobs(folder, retry_failed=retry_failed))
 
-    def missing_jobs(self, folder: StudyFolder, *, retry_failed: bool = False) -> list[Job]:
-        # A search that keeps an arm's own settings leads to the runs of its untuned twin.
-        jobs = {job.key: job for job in self.known_jobs(folder)}
-        return [job for job in jobs.values() if _is_missing(job, folder.run(job.key), retry_failed)]
+    def missing_jobs(
+        self, folder: StudyFolder, *, retry_failed: bool = False, most: bool = False
+    ) -> list[Job]:
+        missing: dict[
+            str, Job
+        ] = {}  # a search that keeps an arm's own settings leads to its untuned twin's runs
+        for known in self.known_jobs(folder, most=most):
+            job, needs_policy = known, False
+            while _is_missing(job, folder.run(job.key), retry_failed, needs_policy):
+                missing[job.key] = job
+                if job.parent is None or folder.run(job.key).policy.exists():
+                    break
+                job, needs_policy = job.parent, True
+        return list(missing.values())
 
 
 def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Plan:
@@ -166,9 +210,10 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
         notices += [f"left out of '{test.title}': {refusal}" for refusal in dataset.refused] + dataset.notices
 
     tuned = study.search.arms if study.search else {}
-    owners: dict[tuple[str, bool], str] = {}
+    owners: dict[object, str] = {}
     for arm in study.arms:
-        if (owner := owners.setdefault((run_key(arm.settings, 0), arm.name in tuned), arm.name)) != arm.name:
+        identity = (run_key(arm.settings, 0), arm.name in tuned, arm.parent and arm.parent.name)
+        if (owner := owners.setdefault(identity, arm.name)) != arm.name:
             raise study.document.error(
                 ("arms", arm.name), f"'{owner}' and '{arm.name}' start from copies of one file"
             )
@@ -177,12 +222,28 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
 
 
 def _jobs(arms: list[Arm], study: StudySettings, tests: dict[str, ScoringSettings]) -> list[Job]:
-    keys = {arm.name: run_keys(arm.settings, study.seeds, study.resources) for arm in arms}
-    return [
-        Job(keys[arm.name][seed], arm.name, seed, arm.settings, arm.levels, tests, resources=study.resources)
-        for seed in study.seeds
-        for arm in arms
-    ]
+    by_arm: dict[str, list[Job]] = {}
+
+    def jobs_of(arm: Arm) -> list[Job]:
+        if arm.name not in by_arm:
+            parents = jobs_of(arm.parent) if arm.parent else [None] * len(study.seeds)
+            keys = run_keys(arm.settings, study.seeds, study.resources)
+            by_arm[arm.name] = [
+                Job(
+                    chained_key(keys[seed], parent.key if parent else None),
+                    arm.name,
+                    seed,
+                    arm.settings,
+                    arm.levels,
+                    tests,
+                    resources=study.resources,
+                    parent=parent,
+                )
+                for seed, parent in zip(study.seeds, parents, strict=True)
+            ]
+        return by_arm[arm.name]
+
+    return [job for same_seed in zip(*map(jobs_of, arms), strict=True) for job in same_seed]
 
 
 def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:
@@ -192,13 +253,14 @@ def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) ->
     return Job(run_key(arm.settings, seed), arm.name, seed, arm.settings)
 
 
-def _is_missing(job: Job, folder: RunFolder, retry_failed: bool) -> bool:
+def _is_missing(job: Job, folder: RunFolder, retry_failed: bool, needs_policy: bool) -> bool:
     record = read_record(folder)
     if record is None:
         return True
     if record.status == "failed":
         return retry_failed or not record.would_repeat
-    return record.status != "finished" or not all(folder.scores(key).exists() for key in job.tests)
+    needed = [folder.policy] if needs_policy else [folder.scores(key) for key in job.tests]
+    return record.status != "finished" or not all(path.exists() for path in needed)
 
 
 def _budget_notices(arms: list[Arm]) -> list[str]:

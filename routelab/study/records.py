@@ -18,6 +18,7 @@ class ArmRecord(BaseModel):
     search: str | None = None  # the key of the search that tunes it
     given: dict[str, Any] = {}  # of a tuned arm: the run keys that the user wrote, nested
     untunable: str | None = None  # why its search ended without settings
+    earlier_reports: int = 0  # of its comparison with the control, with other seeds
 
 
 class ScoringRecord(BaseModel):
@@ -72,12 +73,35 @@ class Manifest(BaseModel):
     name: str
     factors: dict[str, list[str]]  # factor -> levels in order; empty for named arms
     control: str
-    seeds: list[int]
+    seeds: list[int]  # the control's; in rounds, an arm that is decided has only the first of them
+    looks: list[int] = []  # of a study in rounds: the numbers of seeds at which it is judged
+    primary: list[str] = []  # the keys of the tests whose mean decides
     margin: float | None = None  # of equivalence: points of gap, or percent of the control's cost
     arms: list[ArmRecord]
     tests: list[ScoringRecord]
     search: SearchPlan | None = None
     plugins: list[str] = []  # absolute paths
+
+
+class Rule(BaseModel, frozen=True):
+    """What decides a study in rounds."""
+
+    looks: tuple[int, ...]
+    margin: float | None
+    tests: tuple[str, ...]  # the primary ones, by name
+    keys: tuple[str, ...]  # and by key
+
+
+class Look(BaseModel, frozen=True):
+    """A comparison that could be seen in a report."""
+
+    pairs: tuple[tuple[str, str], ...]  # the two run keys of each seed; in rounds, of the first round
+    rule: Rule | None = None
+
+
+class LookHistory(BaseModel):
+    format_version: int = FORMAT_VERSION
+    looks: list[Look]
 
 
 class RunRecord(BaseModel):

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from routelab.config.arms import changed_settings
-from routelab.config.base import flatten
 from routelab.errors import InputError
 from routelab.files import replacing
 from routelab.study.folder import RunFolder, StudyFolder
@@ -54,7 +53,7 @@ def check_run_folder(folder: RunFolder, job: Job) -> None:
             raise InputError(f"{folder.path}: this holds a study or other weights; use another --out")
     elif record.key != job.key:
         old = record.settings | {"seed": record.seed}
-        new = flatten(job.settings.model_dump()) | {"seed": job.seed}
+        new = job.flat_settings | {"seed": job.seed}
         changes = [
             f"{key} {stored}, not {wanted}" for key, (stored, wanted) in changed_settings(old, new).items()
         ]
@@ -70,7 +69,7 @@ def update_record(folder: RunFolder, job: Job, **changes: Any) -> RunRecord:
         seed=job.seed,
         role=job.role,
         levels=job.levels,
-        settings=flatten(job.settings.model_dump()),
+        settings=job.flat_settings,
         status="running",
         started_ms=now_ms(),
     )

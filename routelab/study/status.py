@@ -57,6 +57,19 @@ class ArmStatus:
 class StudyStatus:
     name: str
     arms: list[ArmStatus]
+    control: str = ""
+    most_seeds: int | None = None  # of a study in rounds
+
+    @property
+    def open_arms(self) -> list[ArmStatus]:
+        """Those whose latest round lacks a run of their own or of the control."""
+        (control,) = (arm for arm in self.arms if arm.name == self.control)
+        return [
+            arm
+            for arm in self.arms
+            if arm is not control
+            and any(run.state != "finished" for run in (*arm.runs, *control.runs[: len(arm.runs)]))
+        ]
 
     @property
     def runs(self) -> list[RunStatus]:
@@ -110,7 +123,7 @@ class Monitor:
                 )
             else:
                 arms.append(ArmStatus(arm.name, runs))
-        return StudyStatus(manifest.name, arms)
+        return StudyStatus(manifest.name, arms, manifest.control, max(manifest.looks, default=None))
 
     def _read_run(self, key: str, seed: int, tests: dict[str, str], driven: bool) -> RunStatus:
         folder = self._folder.run(key)

@@ -20,7 +20,7 @@ from routelab.full_disk import explaining_full_disk, is_full_disk
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.held_out import load_test
 from routelab.study.jobs import Job
-from routelab.study.keys import run_key
+from routelab.study.keys import chained_key, run_key
 from routelab.study.provenance import hardware, imported_packages, software
 from routelab.study.records import JournalEntry, RunRecord
 from routelab.study.run_files import Journal, end_record, now_ms, read_record, update_record
@@ -96,7 +96,10 @@ class Trial:
 
     def _train(self) -> bool:
         job, journal = self.job, Journal(self.folder)
-        if run_key(job.settings, job.seed, job.resources) != job.key:
+        if (
+            chained_key(run_key(job.settings, job.seed, job.resources), job.parent and job.parent.key)
+            != job.key
+        ):
             raise InputError(
                 "model.checkpoint or routelab itself changed after the launch began; launch again"
             )
@@ -109,9 +112,12 @@ class Trial:
             journal.append(_journal_entry(progress))
             self.observe(progress)
 
+        settings = job.settings
+        if job.parent and self.study:
+            settings = settings.changed({"model": {"checkpoint": str(self.study.run(job.parent.key).policy)}})
         outcome = self.train(
-            job.settings,
-            job.seed,
+            settings,
+            job.stream_seed,
             self.folder.path,
             device=self.device,
             observe=observe,

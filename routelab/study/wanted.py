@@ -29,6 +29,10 @@ def wanted(
         record = read_record(files)
         tests = {key: test for key, test in job.tests.items() if Step(job.key, key) not in failed}
         can_score = any(folder.references(key).exists() and not files.scores(key).exists() for key in tests)
-        if can_score or record is None or record.status != "finished":
+        if files.policy.exists():
+            is_ready = can_score or record is None or record.status != "finished"
+        else:
+            is_ready = job.parent is None or folder.run(job.parent.key).policy.exists()
+        if is_ready:
             jobs.append(replace(job, tests=tests))
     return jobs

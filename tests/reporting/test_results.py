@@ -47,7 +47,7 @@ def test_a_failed_or_missing_seed_shows_in_every_table(with_store):
     folder = write_study(with_store, manifest, lambda arm, seed: None if arm and seed > 1 else 5.0 - arm)
     write_run(folder, manifest.arms[1], 2, status="failed", reason="diverged")
     results = load_results(with_store)
-    for name in results.tables.keys() - {"trials"}:
+    for name in results.tables.keys() - {"trials", "budgets"}:
         shown = " ".join(getattr(results, name)["missing"].dropna())
         assert "seed 2 failed: diverged" in shown, name
         assert "seed 3 missing: not started" in shown, name

@@ -15,12 +15,11 @@ def test_a_planted_interaction_is_recovered_and_no_other():
     truth = np.array([-0.3 * (arm["c"] == "1") + 0.6 * (arm["a"] + arm["b"] == "12") for arm in ARMS])
     results = truth[:, None] + random.normal(size=10) + random.normal(0, 0.05, (len(ARMS), 10))
     effects = list(contrasts(FACTORS, ARMS))
+    judged = compare([effect.per_seed(results) for effect in effects])
     found = {
-        "".join(map("".join, effect.levels.items())): row.difference.mean
-        for effect, row in zip(
-            effects, compare([effect.per_seed(results) for effect in effects]), strict=True
-        )
-        if row.verdict != "inconclusive"
+        "".join(map("".join, effect.levels.items())): mean
+        for effect, mean, verdict in zip(effects, judged.difference.mean, judged.verdict, strict=True)
+        if verdict != "inconclusive"
     }
     assert len(effects) == 4 + 5
     assert found == pytest.approx({"a1": 0.2, "b2": 0.3, "c1": -0.3, "a1b2": 0.6}, abs=0.04)
