@@ -56,7 +56,7 @@ def holm(p_values: ArrayLike) -> Floats:
     raw = np.asarray(p_values, dtype=np.float64)
     order = np.argsort(raw)  # NaN sorts last
     scaled = np.take_along_axis(raw, order, -1) * np.arange(raw.shape[-1], 0, -1)
-    return np.minimum(np.take_along_axis(np.maximum.accumulate(scaled, -1), np.argsort(order), -1), 1)
+    return np.take_along_axis(np.maximum.accumulate(scaled, -1), np.argsort(order), -1).clip(max=1)
 
 
 def seeds_needed(difference: SeedMean[float], comparisons: int, margin: float | None) -> int | None:

@@ -97,7 +97,9 @@ class Trial:
     def _train(self) -> bool:
         job, journal = self.job, Journal(self.folder)
         if (
-            chained_key(run_key(job.settings, job.seed, job.resources), job.parent and job.parent.key)
+            chained_key(
+                run_key(job.settings, job.seed, job.resources), job.parent.key if job.parent else None
+            )
             != job.key
         ):
             raise InputError(
