@@ -112,7 +112,7 @@ def tests():
 
 
 def replays():
-    """Captures every baseline, and pieces of two sizes. The parity jobs cover the compiled rules."""
+    """Captures every baseline, and microbatches of two sizes. The parity jobs cover the compiled rules."""
     CudaEngine.compiles_rules = False
     run_tests("tests/engines/test_cuda.py", "-k", "replayed and regret" if TINY else "replay")
 
@@ -142,7 +142,9 @@ def parity(workload, precision="float32"):
         return actions
 
     fast.engine.play, plain.engine.play = remembered, followed
-    fast.engine.piece_size = plain.engine.piece_size = lambda *arguments: fast.settings.train.batch_size
+    fast.engine.microbatch_size = plain.engine.microbatch_size = lambda *arguments: (
+        fast.settings.train.batch_size
+    )
     passed = True
     for stage in ("as it is", "compiled", "captured", "replayed"):
         plain.policy.load_state_dict(fast.policy.state_dict())

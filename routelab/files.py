@@ -1,10 +1,16 @@
-"""Writing files so that a crash or a full disk leaves the previous version whole."""
+"""Where files are cached, and writing them so that a crash or a full disk leaves the last version whole."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ROUTELAB_CACHE") or user_cache_path("routelab")).expanduser().absolute()
 
 
 @contextmanager

@@ -2,9 +2,17 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+# Without shrinking: the examples are small, and a kernel that fails to compile would do so for minutes.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
+)
 settings.load_profile("seeded")
 
 

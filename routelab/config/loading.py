@@ -127,8 +127,8 @@ def _listed_plugins(document: Document) -> Registry:
 
 def _default_test(control: Arm) -> ScoringSettings:
     problem = control.settings.problem
-    data = f"{problem.distribution}:{problem.data}{problem.size}"
-    if problem.capacity not in (None, default_capacity(problem.size)):
+    data = f"{problem.distribution}:{problem.data}{problem.largest_size}"
+    if problem.capacity not in (None, default_capacity(problem.largest_size)):
         data += f"-q{problem.capacity}"
     return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none")
 

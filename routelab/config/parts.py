@@ -14,8 +14,11 @@ KINDS = {
     "problem": ("problem", "name"),
     "generator": ("problem", "distribution"),
     "policy": ("model", "policy"),
+    "features": ("model", "features"),
     "encoder": ("model", "encoder"),
     "query_term": ("model", "query"),
+    "glimpse": ("model", "glimpse"),
+    "logit_bias": ("model", "logit_bias"),
     "baseline": ("train", "baseline"),
     "loss": ("train", "loss"),
     "optimiser": ("train", "optimiser"),
@@ -26,11 +29,22 @@ _BUILT_IN = {
     "problem": {"cvrp": "problems.cvrp:Cvrp", "tsp": "problems.tsp:Tsp"},
     "generator": {name: f"instances.generators:{name}" for name in ("uniform", "clustered", "mixed")},
     "policy": {"attention": "policy.policy:attention", "pointer": "policy.pointer:pointer"},
-    "encoder": {"attention": "policy.encoder:EncoderLayer"},
+    "features": {name: f"policy.features:{name}" for name in ("plain", "geometric")},
+    "encoder": {"attention": "policy.encoder:EncoderLayer", "prenorm": "policy.encoder:PrenormLayer"},
     "query_term": {
         "q1": "policy.queries:GraphMean",
         "q2": "policy.queries:FirstNode",
         "q_last": "policy.queries:LastNode",
+    },
+    "glimpse": {
+        "attention": "policy.glimpses:Glimpse",
+        "residual": "policy.glimpses:Residual",
+        "mlp": "policy.glimpses:Mlp",
+    },
+    "logit_bias": {
+        "none": "policy.logit_biases:LogitBias",
+        "log_distance": "policy.logit_biases:LogDistance",
+        "learned": "policy.logit_biases:Learned",
     },
     "baseline": {
         "pomo": "training.baselines:Pomo",
@@ -39,8 +53,8 @@ _BUILT_IN = {
         "critic": "training.baselines:Critic",
         "none": "training.baselines:Baseline",
     },
-    "loss": {"reinforce": "training.loss:reinforce"},
-    "optimiser": {name: f"training.optimisers:{name}" for name in ("adam", "adamw")},
+    "loss": {name: f"training.loss:{name.title()}" for name in ("reinforce", "preference", "leader")},
+    "optimiser": {name: f"training.optimisers:{name}" for name in ("adam", "adamw", "muon", "soap")},
 }
 
 Options = dict[str, dict[str, Any]]  # a part's name -> its own settings
@@ -68,7 +82,7 @@ class Part:
         bases = (f"{base.__module__}:{base.__name__}" for base in getattr(self.target, "__mro__", ()))
         return next((names[base] for base in bases if base in names), None)
 
-    def bound(self, options: Mapping[str, Mapping[str, Any]]) -> Callable[..., Any]:
+    def bound(self, options: Mapping[str, Mapping[str, Any]]) -> "partial[Any]":
         target = resolve_name(f"routelab.{self.target}") if isinstance(self.target, str) else self.target
         return partial(target, **options.get(self.name, {}))
 

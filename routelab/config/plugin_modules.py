@@ -49,9 +49,7 @@ class Plugin:
 
     @property
     def digest(self) -> str:
-        imported = (
-            f"\0{module.name}\0{hashlib.sha256(module.text).hexdigest()}".encode() for module in self.modules
-        )
+        imported = (hashlib.sha256(f"{each.name}\0".encode() + each.text).digest() for each in self.modules)
         return hashlib.sha256(self.main.text + b"".join(imported)).hexdigest()
 
 

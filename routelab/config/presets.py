@@ -9,6 +9,23 @@ from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import RunSettings, default_capacity
 from routelab.config.schema import run_schema
 
+_QUICK = {"loss": "preference", "optimiser": "soap", "schedule": "linear", "warmup": 0.02, "clip_ratio": 1.5}
+_FAST = {"model": {"output_scale": 0.1}, "train": _QUICK | {"lr": 1e-3}}
+_COMPACT = {
+    "model": {
+        "width": 64,
+        "head_width": 8,
+        "layers": 3,
+        "feed_forward": 256,
+        "norm": "none",
+        "output_scale": 0.1,
+        "features": "geometric",
+        "glimpse": "residual",
+        "logit_bias": "learned",
+    },
+    "train": _QUICK | {"lr": 6e-3, "batch_size": 32, "preference_alpha": 0.1},
+}
+
 
 def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
     """What a preset changes in the settings classes' own defaults, which are POMO's on a CVRP."""
@@ -26,10 +43,11 @@ def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
     if preset == "regret":
         return {"model": {"query": "q2+q_last", "regret": True}}
     pomo = {"model": {"query": "q2+q_last" if problem == "tsp" else "q_last"}}
-    if preset == "fast":  # found by reports/fast/search.yaml
-        return pomo | {
-            "train": {"batch_size": 16, "lr": 1.6e-4, "normalise_advantages": True, "schedule": "steps"}
-        }
+    if preset == "reld":
+        model = {"norm": "none", "glimpse": "mlp", "logit_bias": "log_distance", "logit_clip": 50.0}
+        return merge(pomo, {"model": model | {"first_move": "chosen"}})
+    if preset in ("fast", "compact"):
+        return merge(pomo, _FAST if preset == "fast" else _COMPACT)
     return pomo
 
 
@@ -48,6 +66,6 @@ def resolve_run(given: Mapping[str, Any], registry: Registry = NO_PLUGINS) -> Ru
     for block in (resolved[name] for name, _ in KINDS.values()):
         block["options"] = {name: own for name, own in block["options"].items() if name in chosen}
     resolved["train"]["trajectories"] = run.trajectories
-    if run.problem.data == "cvrp" and run.problem.capacity is None:
+    if run.problem.data == "cvrp" and run.problem.capacity is None and isinstance(run.problem.size, int):
         resolved["problem"]["capacity"] = default_capacity(run.problem.size)
     return RunSettings.model_validate(resolved, context=registry)

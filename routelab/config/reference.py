@@ -68,7 +68,7 @@ def _inlined(schema: Schema) -> Schema:
     def inline(entry: Schema) -> Schema:
         entry = {key: value for key, value in entry.items() if key not in ("title", "$defs", "required")}
         if options := [option for option in entry.pop("anyOf", []) if option.get("type") != "null"]:
-            entry = (options[0] if len(options) == 1 else {"anyOf": options}) | entry
+            entry = (options[0] if len(options) == 1 else {"anyOf": list(map(inline, options))}) | entry
         if reference := entry.pop("$ref", None):
             entry = inline(schema["$defs"][reference.rpartition("/")[2]]) | entry
         if "properties" in entry:
@@ -84,6 +84,9 @@ def _leaves(block: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
             yield from _leaves(entry, f"{prefix}{name}.")
         else:
             yield prefix + name, entry
+            for option in entry.get("anyOf", []):
+                if option.get("properties"):
+                    yield from _leaves(option, f"{prefix}{name}.")
             if entry.get("items", {}).get("properties"):
                 yield from _leaves(entry["items"], f"{prefix}{name}.N.")
 

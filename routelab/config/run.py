@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from routelab.config.base import Count, Settings, merge
 from routelab.config.decoding import Decoding
@@ -14,18 +14,20 @@ MAX_SIZE = 2_000
 MAX_DEMAND = 9
 
 # A run may change these in the policy that it starts from. A part that this adds starts untrained.
-ADJUSTABLE = {"query", "regret", "logit_clip", "first_move", "checkpoint", "options"}
-_ATTENTION_KEYS = (
+ADJUSTABLE = {"features", "query", "glimpse", "logit_bias", "local_attention", "regret", "logit_clip"}
+ADJUSTABLE |= {"first_move", "output_scale", "checkpoint", "options"}
+_ENCODER_KEYS = (
     "encoder",
-    "query",
     "heads",
     "head_width",
     "layers",
     "feed_forward",
     "norm",
     "attention_bias",
-    "logit_keys",
+    "local_attention",
+    "output_scale",
 )
+_DECODER_KEYS = ("query", "glimpse", "logit_bias", "logit_keys")
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -35,17 +37,53 @@ def default_capacity(size: int) -> int:
     return 20 if size <= 10 else 30 if size <= 20 else 40 if size <= 50 else 50
 
 
+Size = Annotated[Count, Field(ge=1, le=MAX_SIZE)]
+_SIZE: TypeAdapter[int] = TypeAdapter(Size)
+
+
+class SizeRange(Settings):
+    min: Size
+    """The smallest size of a training batch."""
+    max: Size
+    """The largest, which is also the size of validation instances."""
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError("min must be below max; for one size give a number")
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.min}-{self.max}"
+
+
 class ProblemSettings(PartSettings):
     name: str = "cvrp"
     """The routing problem, or a plug-in's."""
-    size: Count = Field(default=20, ge=1, le=MAX_SIZE)
-    """Customers, or cities."""
+    size: Size | SizeRange = 20
+    """Customers, or cities. With {min: 20, max: 50} each training batch draws a size of its own."""
     capacity: Count | None = Field(default=None, ge=MAX_DEMAND, le=10**9)
     """Vehicle capacity. By default 20, 30 and 40 up to 10, 20 and 50 customers, and 50 beyond."""
     distribution: str = "uniform"
     """How training and validation points are placed. A plug-in can add a way."""
     options: Options = Field(default={})
     """Settings of a plug-in problem or generator, under its name."""
+
+    @field_validator("size", mode="wrap")
+    @classmethod
+    def _number_or_range(cls, size: Any, union: object) -> int | SizeRange:
+        """Not as a union, whose errors would speak of both forms."""
+        is_range = isinstance(size, Mapping | SizeRange)
+        return SizeRange.model_validate(size) if is_range else _SIZE.validate_python(size, strict=True)
+
+    @property
+    def sizes(self) -> range:
+        size = self.size
+        return range(size, size + 1) if isinstance(size, int) else range(size.min, size.max + 1)
+
+    @property
+    def largest_size(self) -> int:
+        return self.sizes[-1]
 
     @property
     def data(self) -> str:
@@ -55,10 +93,16 @@ class ProblemSettings(PartSettings):
 class ModelSettings(PartSettings):
     policy: str = "attention"
     """The network, or a plug-in's. pointer is an LSTM for the TSP, with no heads, layers or query terms."""
+    features: str = "plain"
+    """geometric adds each node's offset, distance and direction from the depot. A plug-in can add others."""
     encoder: str = "attention"
-    """The kind of encoder layer, or a plug-in's."""
+    """The kind of encoder layer, or a plug-in's. prenorm has RMS norms and a SwiGLU."""
     query: str = "q_last"
     """The decoder's query: q_last, plus q1 (graph mean) and q2 (depot or first city) if named."""
+    glimpse: str = "attention"
+    """residual adds the current node and the load, and mlp then a hidden layer. A plug-in can add one."""
+    logit_bias: str = "none"
+    """A term for each pair of current and next node, inside the logit's tanh. A plug-in can add one."""
     regret: bool = False
     """Adds an action that undoes the last move."""
     width: Count = Field(default=128, ge=1, le=4096)
@@ -70,11 +114,15 @@ class ModelSettings(PartSettings):
     layers: Count = Field(default=6, ge=0, le=64)
     """Encoder layers."""
     feed_forward: Count = Field(default=512, ge=1, le=16384)
-    """Hidden width of an encoder layer."""
-    norm: Literal["instance", "batch"] = "instance"
+    """Hidden width of an encoder layer, and of the mlp glimpse."""
+    norm: Literal["instance", "batch", "none"] = "instance"
     """The encoder's normalisation."""
     attention_bias: bool = True
     """Whether attention outputs have a bias."""
+    local_attention: bool = False
+    """Whether the encoder's attention falls with distance, at a learned rate for each head."""
+    output_scale: float = Field(default=1.0, ge=0, le=10)
+    """The last matrix of each residual block starts at this multiple of the usual size."""
     logit_keys: Literal["embedding", "projection"] = "embedding"
     """Logits compare the glimpse with the node embeddings, or with a projection of them."""
     logit_clip: float = Field(default=10.0, gt=0, le=1000)
@@ -84,7 +132,7 @@ class ModelSettings(PartSettings):
     checkpoint: str | None = None
     """A policy file to start from: routelab's, AM's, POMO's or LCH-Regret's."""
     options: Options = Field(default={})
-    """Settings of a plug-in policy, encoder or query term, under its name."""
+    """Settings of a plug-in part of the network, under its name."""
 
     @field_validator("query")
     @classmethod
@@ -123,27 +171,37 @@ class TrainSettings(Settings):
     batch_size: Count = Field(default=64, ge=1, le=1_000_000)
     """Instances per step."""
     trajectories: Count | None = Field(default=None, ge=1, le=100_000)
-    """Trajectories per instance. By default the problem's size for the pomo baseline, else 1."""
+    """Trajectories per instance. By default the problem's size where they are compared, else 1."""
     baseline: str = "pomo"
     """What a trajectory's cost is compared with. A plug-in can add a baseline."""
     loss: str = "reinforce"
     """What is minimised. A plug-in can add a loss."""
+    preference_alpha: float = Field(default=0.05, gt=0)
+    """preference: multiplies the difference of two log-likelihoods."""
+    leader_weight: float = Field(default=4.0, ge=1)
+    """leader: the weight of each instance's best trajectory, where the others have 1."""
     optimiser: str = "adam"
-    """adam adds weight decay to the gradient; adamw decouples it. A plug-in can add an optimiser."""
+    """adam adds weight decay to the gradient; the others decouple it. A plug-in can add an optimiser."""
     lr: float = Field(default=1e-4, gt=0)
     """Peak learning rate."""
     weight_decay: float = Field(default=1e-6, ge=0)
     """Weight decay."""
     clip_norm: float | None = Field(default=None, gt=0)
     """Largest gradient norm, or null for no clipping."""
-    schedule: Literal["constant", "steps", "cosine"] = "constant"
+    clip_ratio: float | None = Field(default=None, ge=1)
+    """Largest gradient norm as a multiple of its running mean, or null for no such clipping."""
+    schedule: Literal["constant", "steps", "cosine", "linear"] = "constant"
     """Learning-rate schedule over the budget."""
     warmup: float = Field(default=0.05, ge=0, lt=1)
-    """cosine: the share of the budget spent rising to `lr`."""
+    """cosine and linear: the share of the budget spent rising to `lr`."""
     milestones: list[Fraction] = Field(default=[0.9, 0.95], max_length=100)
     """steps: the shares of the budget at which the rate is multiplied by `decay`."""
     decay: float = Field(default=0.1, gt=0, le=1)
     """steps: the factor applied at each milestone."""
+    start_size: Count | None = Field(default=None, ge=2, le=MAX_SIZE)
+    """Training starts on instances of this size, and they grow to `problem.size`. null trains at that size."""
+    growth: float = Field(default=0.8, gt=0, le=1)
+    """start_size: the share of the budget over which the instances grow."""
     normalise_advantages: bool = False
     """Scales advantages to unit root mean square, per instance (per batch with one trajectory)."""
     regret_weight: float = Field(default=1.0, ge=0)
@@ -176,7 +234,7 @@ class ValidationSettings(Decoding):
 class RunSettings(PartSettings):
     """Build these with `presets.resolve_run`, which fills in every default."""
 
-    preset: Literal["pomo", "am", "regret", "fast"] = "pomo"
+    preset: Literal["pomo", "am", "regret", "reld", "fast", "compact"] = "pomo"
     """Supplies defaults only: each key can be overridden."""
     problem: ProblemSettings = ProblemSettings()
     model: ModelSettings = ModelSettings()
@@ -191,11 +249,28 @@ class RunSettings(PartSettings):
         """Trajectories sampled per training instance."""
         if self.train.trajectories is not None:
             return self.train.trajectories
-        return max(2, self.problem.size) if self._has_pomo_baseline else 1
+        sizes = self.problem.sizes
+        return max(2, sizes[len(sizes) // 2]) if self._trajectories_compared_by else 1
 
     @property
-    def _has_pomo_baseline(self) -> bool:
-        return "pomo" in (self.train.baseline, self.registry.find("baseline", self.train.baseline).family)
+    def grows(self) -> bool:
+        """Whether training starts on smaller instances."""
+        return (self.train.start_size or MAX_SIZE) < self.problem.largest_size
+
+    @property
+    def _trajectories_compared_by(self) -> str | None:
+        """The kind of part that needs several trajectories of an instance."""
+        if self._family("loss") in ("preference", "leader"):
+            return "loss"
+        return "baseline" if "pomo" in (self.train.baseline, self._family("baseline")) else None
+
+    def _family(self, kind: str) -> str | None:
+        block, key = KINDS[kind]
+        return self.registry.find(kind, getattr(getattr(self, block), key)).family
+
+    def _uses_built_in(self, kind: str, *names: str) -> bool:
+        """Of a plug-in we cannot know which settings it reads."""
+        return any(part.kind == kind and part.name in names and not part.plugin for part in self.parts)
 
     @property
     def parts(self) -> list[Part]:
@@ -209,40 +284,58 @@ class RunSettings(PartSettings):
 
     def unused_keys(self) -> dict[str, str]:
         """The keys that nothing in this run reads, each with the reason."""
-        train, baseline = self.train, f"with train.baseline {self.train.baseline}"
+        train, uses = self.train, self._uses_built_in
+        baseline, loss = f"with train.baseline {train.baseline}", f"with train.loss {train.loss}"
+        rollout = ("rollout_epochs", "rollout_instances", "rollout_alpha")
+        pointer, in_pointer = uses("policy", "pointer"), "in the pointer network"
         rules = [
             (not self.model.regret, "without model.regret", "train", ("regret_weight", "count_undone")),
-            (train.schedule != "cosine", "unless train.schedule is cosine", "train", ("warmup",)),
-            (train.schedule != "steps", "unless train.schedule is steps", "train", ("milestones", "decay")),
-            (train.baseline in ("pomo", "critic", "none"), baseline, "train", ("exponential_beta",)),
             (
-                train.baseline in ("pomo", "critic", "none", "exponential"),
-                baseline,
+                train.schedule not in ("cosine", "linear"),
+                "unless train.schedule is cosine or linear",
                 "train",
-                ("rollout_epochs", "rollout_instances", "rollout_alpha"),
+                ("warmup",),
             ),
             (
-                self.model.policy == "pointer" and train.baseline != "critic",
-                "in the pointer network",
+                not self.grows,
+                "unless train.start_size is below problem.size",
+                "train",
+                ("start_size", "growth"),
+            ),
+            (train.schedule != "steps", "unless train.schedule is steps", "train", ("milestones", "decay")),
+            (uses("baseline", "pomo", "critic", "none"), baseline, "train", ("exponential_beta",)),
+            (uses("baseline", "pomo", "critic", "none", "exponential"), baseline, "train", rollout),
+            (self._family("loss") != "preference", loss, "train", ("preference_alpha",)),
+            (self._family("loss") != "leader", loss, "train", ("leader_weight",)),
+            (
+                uses("loss", "preference"),
+                f"{loss}, which uses no baseline",
+                "train",
+                ("baseline", "normalise_advantages", "exponential_beta", *rollout),
+            ),
+            (uses("encoder", "prenorm"), "with model.encoder prenorm", "model", ("norm",)),
+            (pointer, in_pointer, "model", _DECODER_KEYS),
+            (
+                pointer and uses("baseline", "pomo", "rollout", "exponential", "none"),
+                in_pointer,
                 "model",
-                _ATTENTION_KEYS,
+                _ENCODER_KEYS,
             ),
         ]
         return {f"{block}.{key}": why for holds, why, block, keys in rules if holds for key in keys}
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if self._has_pomo_baseline and self.trajectories < 2:
+        if (kind := self._trajectories_compared_by) and self.trajectories < 2:
             raise ValueError(
-                "train.baseline: pomo compares an instance's trajectories, so train.trajectories must be"
-                " at least 2; with one trajectory use the rollout baseline"
+                f"train.{kind}: {getattr(self.train, kind)} compares an instance's trajectories, so"
+                " train.trajectories must be at least 2; with one, use the loss reinforce and the"
+                " rollout baseline"
             )
         if self.problem.data == "tsp" and self.problem.capacity is not None:
             raise ValueError("problem.capacity: a tsp has no capacity")
-        if self.problem.data == "tsp" and self.problem.size < 2:
+        if self.problem.data == "tsp" and self.problem.sizes[0] < 2:
             raise ValueError("problem.size: a tsp needs at least 2 cities")
-        if self.model.policy == "pointer" and self.problem.data != "tsp":
+        if self._uses_built_in("policy", "pointer") and self.problem.data != "tsp":
             raise ValueError("model.policy: the pointer network solves only the tsp")
-        if self.model.policy != "attention" and self.engine not in ("auto", "plain"):
-            raise ValueError(f"engine: the policy {self.model.policy} runs on plain only; use auto")
         return self

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -9,13 +10,15 @@ from torch import Tensor, nn
 
 from routelab.config.run import ModelSettings
 from routelab.engines.draws import KeyedDraws
-from routelab.policy.decoder import QueryIndex
-from routelab.policy.encoder import Embedding, Encoder, EncoderLayer
+from routelab.engines.fusing import is_stock
+from routelab.errors import RunError
+from routelab.policy.decoder import QueryIndex, StepDecoder
+from routelab.policy.encoder import Encoder
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
 
 
-class Job(NamedTuple):
+class RolloutPlan(NamedTuple):
     """What is fixed for all moves of one rollout."""
 
     trajectories: int
@@ -26,6 +29,9 @@ class Job(NamedTuple):
 
 class Moves(Protocol):
     """The decoder at work on one batch. With autograd on, it remembers each choice."""
+
+    plan: RolloutPlan
+    dead_end: Any  # true once some trajectory had no allowed action, and so made a barred move
 
     def choose(self, index: QueryIndex, allowed: Tensor, draw: Tensor | None) -> Tensor:
         """The likeliest action, or the one at which the cumulative probability passes `draw`."""
@@ -45,32 +51,20 @@ class Engine(ABC):
         self.precision = precision
 
     def encode(self, encoder: nn.Module, features: Tensor) -> Tensor:
-        nodes: Tensor = encoder.embedding(features) if isinstance(encoder, Encoder) else encoder(features)
         if not isinstance(encoder, Encoder):
+            nodes: Tensor = encoder(features)
             return nodes
         with torch.autocast(features.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
-            for depth, layer in enumerate(encoder.layers):
-                if type(layer) is not EncoderLayer:
-                    nodes = layer(nodes, features).float()
-                elif depth == 0:
-                    nodes = self.encode_first_layer(layer, nodes, encoder.embedding, features)
-                else:
-                    nodes = self.encode_layer(layer, nodes)
-        return nodes
+            fused = [partial(self.encode_layer, encoder, features)] if is_stock(encoder, Encoder) else []
+            nodes = encoder(features, *fused)
+        return nodes.float()
 
-    def encode_first_layer(
-        self, layer: EncoderLayer, nodes: Tensor, embedding: Embedding, features: Tensor
-    ) -> Tensor:
-        """Here the nodes are a linear map of a few features, which an engine may use to save work."""
-        return self.encode_layer(layer, nodes)
-
-    def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
-        encoded: Tensor = layer(nodes)
+    def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
+        encoded: Tensor = encoder.layers[depth](nodes, features)
         return encoded
 
     @abstractmethod
-    def moves(self, decoder: Any, nodes: Tensor, job: Job) -> Moves:
-        """The plain engine takes any StepDecoder, the fast ones only the attention policy's."""
+    def moves(self, decoder: StepDecoder, nodes: Tensor, batch: Batch, plan: RolloutPlan) -> Moves: ...
 
     def play(
         self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
@@ -80,9 +74,12 @@ class Engine(ABC):
         taken: list[Tensor] = []
         # No tour ends sooner, and asking costs a GPU a synchronisation.
         while (move := made + len(taken)) < nodes or not rules.finished(state).all():
+            if move == moves.plan.max_moves:
+                break
             index = policy.decoder.query_index(rules.context(batch, state), nodes)
             taken.append(moves.choose(index, rules.allowed(batch, state), draws(move) if draws else None))
             state = rules.step(batch, state, taken[-1])
+        check_ending(policy, moves.dead_end, state)
         return torch.stack(taken, dim=2)
 
     def repeat(self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor) -> Tensor:
@@ -94,5 +91,14 @@ class Engine(ABC):
         return work(*inputs)
 
     @abstractmethod
-    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+    def microbatch_size(
+        self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device
+    ) -> int:
         """How many instances to work on at a time, given whether autograd is on."""
+
+
+def check_ending(policy: Policy, dead_end: Tensor | bool, state: Any) -> None:
+    if dead_end:
+        raise RunError(f"the problem {policy.problem_name} left a trajectory with no allowed action")
+    if not policy.rules.finished(state).all():
+        raise RunError(f"the problem {policy.problem_name} left a tour unfinished after its max_moves")

@@ -6,6 +6,7 @@ import torch
 
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.engines.base import Engine
+from routelab.engines.fusing import can_fold
 from routelab.engines.plain import PlainEngine
 from routelab.errors import InputError
 from routelab.policy.policy import Policy
@@ -24,10 +25,8 @@ def check_available(name: str, device: torch.device) -> None:
 
 
 def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
-    if policy.settings.policy != "attention":
-        if name not in ("auto", "plain"):
-            raise InputError(f"engine: the policy {policy.settings.policy} runs on plain only; use auto")
-        name = "plain"
+    """`plain` for a decoder that the kernels cannot stand in for, whatever the name."""
+    name = name if can_fold(policy.decoder) else "plain"
     return make_engine(name, policy.device, precision, policy.settings.registry)
 
 

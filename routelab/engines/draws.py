@@ -1,6 +1,6 @@
 """Random numbers that depend only on (seed, instance, trajectory, move).
 
-So batches, pieces, workers, engines and devices all sample the same tours.
+So batches, microbatches, workers, engines and devices all sample the same tours.
 """
 
 import hashlib

@@ -1,15 +1,23 @@
-"""How much memory a piece of a batch may take, and what running out looks like."""
+"""How much memory a microbatch may take, and what running out looks like."""
 
 import torch
 
-CPU_PIECE_BYTES = 2**30
+from routelab.config.run import ModelSettings
+
+CPU_MICROBATCH_BYTES = 2**30
 
 
-def piece_bytes(device: torch.device) -> int:
+def microbatch_bytes(device: torch.device) -> int:
     """From the card's size rather than its free memory, so that a run's arithmetic is repeatable."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory) // 3
-    return CPU_PIECE_BYTES
+    return CPU_MICROBATCH_BYTES
+
+
+def glimpse_floats(model: ModelSettings) -> int:
+    """What a glimpse that does not fold keeps of one move, taken to be as much as the mlp's."""
+    folds = model.registry.find("glimpse", model.glimpse).plugin is None and model.glimpse != "mlp"
+    return 0 if folds else model.feed_forward + 8 * model.width
 
 
 def is_out_of_memory(error: BaseException) -> bool:

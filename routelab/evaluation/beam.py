@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from routelab.engines.base import Engine, Job
+from routelab.engines.base import Engine, RolloutPlan, check_ending
 from routelab.engines.plain import PlainMoves
 from routelab.engines.rollout import begin
 from routelab.policy.policy import Policy
@@ -17,14 +17,14 @@ def beam_search(engine: Engine, policy: Policy, batch: Batch, width: int) -> Ten
     """The (instance, beam, stop) paths of the likeliest tours. Forced starts take one beam each."""
     rules, (instances, nodes) = policy.rules, batch.demand.shape
     forced = policy.settings.first_move == "forced"
-    job = Job(width, rules.max_moves(nodes), nodes)
-    moves, state, taken = begin(engine, policy, batch, range(width), job, forced)
+    plan = RolloutPlan(width, rules.max_moves(nodes), nodes)
+    moves, state, taken = begin(engine, policy, batch, range(width), plan, forced)
     # Beams that repeat another start out impossible, so that distinct ones replace them.
     scores = batch.coordinates.new_zeros(instances, width)
     scores[:, nodes - policy.problem.depots if forced else 1 :] = -math.inf
     instance = torch.arange(instances, device=scores.device)[:, None]
     ancestry: list[Tensor] = []
-    while not rules.finished(state).all():
+    while len(taken) < plan.max_moves and not rules.finished(state).all():
         index = policy.decoder.query_index(rules.context(batch, state), nodes)
         candidates = scores[..., None] + moves.log_probabilities(index, rules.allowed(batch, state))
         scores, best = candidates.flatten(1).topk(width, dim=1)
@@ -35,6 +35,7 @@ def beam_search(engine: Engine, policy: Policy, batch: Batch, width: int) -> Ten
         if isinstance(moves, PlainMoves):
             policy.decoder.follow(moves.memory, ancestry[-1])
         state = rules.step(batch, tree_map(lambda field: field[instance, ancestry[-1]], state), taken[-1])
+    check_ending(policy, moves.dead_end, state)
 
     beam = torch.arange(width, device=scores.device).expand(instances, -1)
     actions = []

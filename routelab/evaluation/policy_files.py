@@ -1,7 +1,6 @@
 """Reads and writes policies. Opening a file never runs code from it."""
 
 import json
-import pickle
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,47 +8,40 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
+from routelab.config.parts import KINDS
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import ADJUSTABLE, ModelSettings, RunSettings
 from routelab.errors import InputError
 from routelab.evaluation.foreign import Weights, from_am, from_pomo
-from routelab.files import replacing
-from routelab.instances.unpickling import verify_checksums
+from routelab.evaluation.tensor_files import read_tensors, write_tensors
 from routelab.policy.policy import Policy
 
-FORMAT_VERSION = 1
-
-
-def write_tensors(contents: dict[str, Any], path: Path) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
-        torch.save(contents, file)
-
-
-def read_tensors(path: Path) -> dict[str, Any]:
-    try:
-        verify_checksums(path)
-        contents = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path}: not a checkpoint of tensors and plain values alone, and opening anything else could"
-            " run code. If it is yours, save its weights without the Python objects"
-        ) from error
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except Exception as error:  # torch reports damage through many exception types
-        raise InputError(f"{path}: truncated, damaged or not a PyTorch checkpoint") from error
-    if not isinstance(contents, dict):
-        raise InputError(f"{path}: holds a {type(contents).__name__}, not a checkpoint")
-    return contents
+FORMAT_VERSION = 2
+# Where the weights of each part that a fine-tuning run may exchange stand.
+_EXCHANGEABLE = {
+    "features": "encoder.embedding.added.",
+    "glimpse": "decoder.glimpse.",
+    "logit_bias": "decoder.logit_bias.",
+}
 
 
 def save_policy(policy: Policy, path: Path) -> None:
+    settings, registry = policy.settings.model_dump(exclude={"checkpoint"}), policy.settings.registry
     contents = {
         "routelab_policy": FORMAT_VERSION,
         "problem": policy.problem_name,
         "problem_options": policy.problem_options,
-        "settings": policy.settings.model_dump(exclude={"checkpoint"}),
-        "weights": policy.state_dict(),
+        "settings": settings,
+        "plugin_parts": [
+            name
+            for kind, name in _named_parts(policy.problem_name, settings)
+            if registry.find(kind, name).plugin
+        ],
+        "weights": {
+            name: weight.cpu() if isinstance(weight, torch.Tensor) else weight
+            for name, weight in policy.state_dict().items()
+        },
+        "python": policy.python_state.changes(),
     }
     write_tensors(contents, path)
 
@@ -68,12 +60,13 @@ def load_policy(path: Path, registry: Registry = NO_PLUGINS) -> Policy:
                 build().load_state_dict(weights, assign=True)
         policy = build()
         policy.load_state_dict(weights)
+        policy.python_state.restore(contents.get("python", {}))
     except KeyError as error:
         raise InputError(f"{path}: not a policy of routelab, AM, POMO or LCH-Regret: no {error}") from error
     except (ValidationError, RuntimeError, AttributeError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path}: the weights do not make a CVRP or TSP policy: {cause}") from error
-    if not all(weight.isfinite().all() for weight in weights.values()):
+    if not all(weight.isfinite().all() for weight in weights.values() if isinstance(weight, torch.Tensor)):
         raise InputError(f"{path}: some weights are NaN or infinite")
     return policy.eval()
 
@@ -95,12 +88,22 @@ def _translate(
     return "cvrp" if "encoder.embedding.depot.weight" in weights else "tsp", weights, architecture
 
 
+def _named_parts(problem: str, model: dict[str, Any]) -> list[tuple[str, str]]:
+    chosen = ((kind, model[key]) for kind, (block, key) in KINDS.items() if block == "model" and key in model)
+    return [("problem", problem), *((kind, name) for kind, text in chosen for name in text.split("+"))]
+
+
 def _check_parts(contents: dict[str, Any], path: Path, registry: Registry) -> None:
-    model = contents["settings"]
-    parts = [("problem", contents["problem"]), ("policy", model["policy"]), ("encoder", model["encoder"])]
-    for kind, name in parts + [("query_term", term) for term in model["query"].split("+")]:
-        if name not in registry.parts_of(kind):
+    """A plug-in and a built-in part can share a name, and the one must not stand in for the other."""
+    listed = contents.get("plugin_parts")  # format 1 has no list
+    for kind, name in _named_parts(contents["problem"], contents["settings"]):
+        part = registry.parts_of(kind).get(name)
+        if part is None or (name in (listed or ()) and not part.plugin):
             raise InputError(f"{path}: needs the plug-in that adds {name}; give it in `plugins:` or --plugin")
+        if part.plugin and listed is not None and name not in listed:
+            raise InputError(
+                f"{path}: has the built-in {name}, which {part.place} replaces; rename that part"
+            )
 
 
 def _am_arguments(path: Path) -> dict[str, Any]:
@@ -131,5 +134,14 @@ def starting_policy(settings: RunSettings, seed: int) -> Policy:
     for key, value in stored.settings.model_dump(exclude=ADJUSTABLE).items():
         if value != (wanted := getattr(settings.model, key)):
             raise InputError(f"{path}: its model.{key} is {value}, but the run asks for {wanted}")
-    policy.load_state_dict(stored.state_dict(), strict=False)
+    own, weights = policy.state_dict(), stored.state_dict()
+    for key, prefix in _EXCHANGEABLE.items():
+        if getattr(stored.settings, key) != getattr(settings.model, key):
+            weights = {name: weight for name, weight in weights.items() if not name.startswith(prefix)}
+    # Added features start without effect, so that the policy starts as good as it was.
+    weights = {name: 0 * own[name] for name in own if name.startswith(_EXCHANGEABLE["features"])} | weights
+    try:
+        policy.load_state_dict(weights, strict=False)
+    except RuntimeError as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())[:300]}") from None
     return policy

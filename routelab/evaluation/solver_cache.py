@@ -1,7 +1,6 @@
 """PyVRP's tours on disk, one file an instance, shared by all of a user's processes."""
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -9,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 from joblib import Parallel, delayed  # type: ignore[import-untyped]
-from platformdirs import user_cache_path
 
 from routelab.errors import InputError
 from routelab.evaluation.solver import REVISION, default_iterations, solve_one
-from routelab.files import replacing
+from routelab.files import cache_folder, replacing
 from routelab.instances.datasets import instance_hashes
 from routelab.instances.types import Instances
 from routelab.problems.checker import InfeasibleTour, checked_costs
@@ -26,7 +24,7 @@ def solver_costs(
     instances: Sequence[Instances], iterations: int | None, workers: int, progress: Progress | None = None
 ) -> list[tuple[float, str]]:
     """The cost and its source for each single instance, solving only those that the cache lacks."""
-    root = Path(os.environ.get("ROUTELAB_CACHE") or user_cache_path("routelab")).expanduser().absolute()
+    root = cache_folder()
     release = version("pyvrp")
     folder = root / f"references-{REVISION}" / f"pyvrp-{release}"
     jobs = []

@@ -54,7 +54,9 @@ def solve(
     runner = engine_for(policy, engine)
     trajectories = instances.nodes if decoding.mode == "multistart" else decoding.count
     at_once = trajectories if decoding.mode == "beam" else min(trajectories, SAMPLES_AT_ONCE)
-    batch_size = batch_size or runner.piece_size(policy.settings, instances.nodes, at_once, policy.device)
+    batch_size = batch_size or runner.microbatch_size(
+        policy.settings, instances.nodes, at_once, policy.device
+    )
 
     paths = np.zeros((len(instances), policy.problem.max_moves(instances.nodes) + 1), np.int64)
     start = 0

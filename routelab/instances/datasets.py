@@ -16,7 +16,7 @@ from routelab.config.run import MAX_DEMAND, ProblemSettings
 from routelab.config.scoring import is_named_set
 from routelab.errors import InputError
 from routelab.instances import arrays, tsplib
-from routelab.instances.generators import STANDARD_COUNT, STANDARD_SEED, generate, standard_set
+from routelab.instances.generators import STANDARD_COUNT, STANDARD_SEED, generate, has_own_units, standard_set
 from routelab.instances.solutions import SOLVER_PREFIXES, companions, settle_rounding
 from routelab.instances.types import Instances
 from routelab.instances.validation import MAX_ARRAY_BYTES, check_size
@@ -109,7 +109,7 @@ def data_fingerprint(spec: str, registry: Registry = NO_PLUGINS) -> str:
         source, problem = _parse_name(spec, registry)
         plugin = registry.find("generator", problem.distribution).plugin
         capacity = f"-q{problem.capacity}" if problem.capacity else ""
-        code = plugin.digest if plugin else ""
+        code = plugin.digest + " in its own units" * has_own_units(problem) if plugin else ""
         return f"{source}:{problem.name}{problem.size}{capacity}{code}"
     digest = hashlib.sha256()
     for name, path in _data_files(_root(spec)).items():
@@ -161,7 +161,7 @@ def _named_part(spec: str, limit: int | None, registry: Registry) -> Part:
     if source == "standard":
         instances = standard_set(problem)[np.arange(min(limit or STANDARD_COUNT, STANDARD_COUNT))]
     else:
-        _check_named_size(spec, problem.name, problem.size, limit or GENERATED_COUNT)
+        _check_named_size(spec, problem.name, problem.largest_size, limit or GENERATED_COUNT)
         instances = generate(problem, STANDARD_SEED, "test", 0, limit or GENERATED_COUNT)
     return Part(instances, [str(row) for row in range(len(instances))])
 

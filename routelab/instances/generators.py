@@ -1,6 +1,7 @@
 """Random instances: endless seeded streams for training, and the standard test sets."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from routelab.instances.types import Instances
 
 # Each block has a generator of its own, so any stretch of a stream is drawn without what precedes it.
 BLOCK = 64
+FARTHEST = 2.0  # from the unit square's centre; a generator that goes further has units of its own
 CLUSTERS = 3
 CLUSTER_SPREAD = 0.07
 STANDARD_SEED = 1234
@@ -27,13 +29,22 @@ def generate(problem: ProblemSettings, seed: int, purpose: str, start: int, coun
     ]
     fields = zip(*((block.coordinates, block.demand, block.capacity) for block in blocks), strict=True)
     coordinates, demand, capacity = (np.concatenate(field)[skip : skip + count] for field in fields)
-    return Instances(problem.data, coordinates, demand, capacity)
+    if len({block.distance for block in blocks}) > 1:
+        raise InputError(f"{problem.distribution} returned instances with different distance rules")
+    in_unit_square = all(block.in_unit_square for block in blocks)
+    return Instances(problem.data, coordinates, demand, capacity, blocks[0].distance, in_unit_square)
+
+
+def has_own_units(problem: ProblemSettings) -> bool:
+    """Whether its generator leaves the unit square, or the exact distance."""
+    sample = generate(problem, STANDARD_SEED, "test", 0, 1)
+    return sample.distance != "exact" or not sample.in_unit_square
 
 
 def standard_set(problem: ProblemSettings) -> Instances:
     """The 10,000 test instances of Kool et al. A smaller draw would not be a prefix of them."""
     random = np.random.RandomState(STANDARD_SEED)
-    shape = (STANDARD_COUNT, problem.size)
+    shape = (STANDARD_COUNT, problem.largest_size)
     if problem.data == "tsp":
         return _instances(problem, random.uniform(size=(*shape, 2)), np.zeros(shape, np.int64))
     depots = random.uniform(size=(STANDARD_COUNT, 1, 2))
@@ -45,20 +56,23 @@ def standard_set(problem: ProblemSettings) -> Instances:
 def _instances(
     problem: ProblemSettings, coordinates: NDArray[np.float64], demand: NDArray[np.int64]
 ) -> Instances:
-    capacity = 1 if problem.data == "tsp" else problem.capacity or default_capacity(problem.size)
+    capacity = 1 if problem.data == "tsp" else problem.capacity or default_capacity(problem.largest_size)
     return Instances(problem.data, coordinates, demand, np.full(len(demand), capacity, np.int64))
 
 
 def _block(problem: ProblemSettings, random: np.random.Generator) -> Instances:
     depots = int(problem.data == "cvrp")
-    coordinates = random.random((BLOCK, depots + problem.size, 2))
-    demand = np.zeros((BLOCK, depots + problem.size), np.int64)
+    coordinates = random.random((BLOCK, depots + problem.largest_size, 2))
+    demand = np.zeros((BLOCK, depots + problem.largest_size), np.int64)
     if depots:
-        demand[:, 1:] = random.integers(1, MAX_DEMAND + 1, (BLOCK, problem.size))
+        demand[:, 1:] = random.integers(1, MAX_DEMAND + 1, (BLOCK, problem.largest_size))
     part = problem.registry.find("generator", problem.distribution)
     block: Instances = part.bound(problem.options)(_instances(problem, coordinates, demand), random)
     if part.plugin and (fault := _fault(block, coordinates.shape)):
         raise InputError(f"{part.name} returned {fault}")
+    # Points that stray a little, as a normal distribution's do, are still the unit square's.
+    if part.plugin and np.abs(block.coordinates - 0.5).max() > FARTHEST:
+        return replace(block, in_unit_square=False)
     return block
 
 

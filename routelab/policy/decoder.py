@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from routelab.config.run import ModelSettings
+from routelab.policy.building import build_part
 from routelab.policy.encoder import split_heads
-from routelab.policy.initialisation import build_part
+from routelab.policy.glimpses import Glimpse, Residual, Situation
+from routelab.policy.logit_biases import LogitBias
 from routelab.policy.queries import QueryTerm
-from routelab.problems.base import Context, Problem
+from routelab.problems.base import Batch, Context, Problem
 
 
 class Memory(NamedTuple):
@@ -22,6 +24,12 @@ class Memory(NamedTuple):
     keys: Tensor  # (instance, action, head * channel)
     values: Tensor  # (instance, action, head * channel)
     logit_keys: Tensor  # (instance, action, width), or like the keys once folded
+    # (instance, row, action): the parts that the logits' bias is summed from, in the queries' rows.
+    # Once folded, a single row stands for a bias that every move shares.
+    bias: Tensor | None = None
+    currents: Tensor | None = None  # (instance, row, width): the embedding of each possible current node
+    nodes: Tensor | None = None
+    batch: Batch | None = None
 
 
 class QueryIndex(NamedTuple):
@@ -34,6 +42,10 @@ class QueryIndex(NamedTuple):
 
 class StepDecoder(nn.Module):
     """What the plain engine needs of any policy's decoder."""
+
+    def prepare(self, nodes: Tensor, batch: Batch) -> Any:
+        """Like `remember`, for a decoder that also needs the instances."""
+        return self.remember(nodes)
 
     def remember(self, nodes: Tensor) -> Any:
         """Whatever the moves of one batch share, from the encoder's output."""
@@ -60,10 +72,15 @@ class Decoder(StepDecoder):
         self.has_depot = bool(problem.depots)
         width, inner = settings.width, settings.heads * settings.head_width
         self.terms: dict[str, list[QueryTerm]] = {"current": [], "first": []}  # by the node that they follow
+
+        def part(kind: str, name: str, place: str, shared_as: str) -> Any:
+            found, prefix = settings.registry.find(kind, name), f"policy/decoder.{shared_as}."
+            return build_part(found, settings.options, seed, place, [prefix], problem, settings)
+
         for name in settings.query_terms:
-            term = build_part(
-                settings.registry.find("query_term", name), settings.options, seed, "query", problem, settings
-            )
+            # A subclass of q1 starts like q1, unless q1 stands beside it.
+            family = settings.registry.find("query_term", name).family or name
+            term = part("query_term", name, "query", name if family in settings.query_terms else family)
             self.add_module(name, term)
             self.terms[term.follows].append(term)
         self.key = nn.Linear(width, inner, bias=False)
@@ -73,27 +90,64 @@ class Decoder(StepDecoder):
         self.logit_key = nn.Linear(width, width, bias=False) if projected else nn.Identity()
         self.regret_token = nn.Parameter(torch.zeros(width)) if settings.regret else None
         # Embeddings of the first and the current city while a tour has none.
-        needs_stand_ins = settings.first_move == "chosen" and not self.has_depot
-        self.stand_ins = nn.Parameter(torch.zeros(2, width)) if needs_stand_ins else None
+        needs_placeholders = settings.first_move == "chosen" and not self.has_depot
+        self.stand_ins = nn.Parameter(torch.zeros(2, width)) if needs_placeholders else None
+        self.glimpse: Glimpse = part("glimpse", settings.glimpse, "glimpse", "glimpse")
+        self.logit_bias: LogitBias = part("logit_bias", settings.logit_bias, "logit_bias", "logit_bias")
 
     def remember(self, nodes: Tensor) -> Memory:
         actions, queries, keys, values = self._project(nodes)
         return Memory(queries, keys, values, self.logit_key(actions))
 
-    def fold(self, nodes: Tensor) -> tuple[Memory, Tensor]:
-        """For the fast engines: logit keys that take the heads' outputs as they are, and each action's bias.
+    def prepare(self, nodes: Tensor, batch: Batch) -> Memory:
+        memory = self.remember(nodes)
+        bias = self._pair_bias(nodes, batch, memory.queries, memory.keys)
+        return memory._replace(bias=bias, currents=self._currents(nodes), nodes=nodes, batch=batch)
 
-        An action's fit is then one dot product plus its bias.
+    def fold(self, nodes: Tensor, batch: Batch) -> Memory:
+        """For the fast engines, with a linear glimpse: logit keys that take the heads' outputs as they are.
+
+        An action's pre-tanh logit is then one dot product plus its bias.
         """
         actions, queries, keys, values = self._project(nodes)
-        matrix: Tensor = self.out.weight
-        bias: Tensor | None = self.out.bias
-        if isinstance(self.logit_key, nn.Linear):
-            matrix = self.logit_key.weight.T @ matrix
-            bias = None if bias is None else bias @ self.logit_key.weight
         scale = 1 / math.sqrt(self.settings.width)
-        biases = actions.new_zeros(actions.shape[:2]) if bias is None else actions @ (bias * scale)
-        return Memory(queries, keys, values, actions @ (matrix * scale)), biases
+
+        def folded(glimpses: Tensor) -> Tensor:
+            """From (..., width) that meets the logit keys, to what meets the actions' embeddings."""
+            projects = isinstance(self.logit_key, nn.Linear)
+            return (glimpses @ self.logit_key.get_parameter("weight") if projects else glimpses) * scale
+
+        bias, offset = self._pair_bias(nodes, batch, queries, keys), self.out.bias
+        if isinstance(self.glimpse, Residual):
+            rows = self._currents(nodes) if offset is None else self._currents(nodes) + offset
+            if self.glimpse.load is not None:
+                rows = append_row(rows, self.glimpse.load.weight[:, 0])
+            residual = pad(folded(rows) @ actions.mT, (0, 0, 0, queries.shape[1] - rows.shape[1]))
+            bias = residual if bias is None else bias + residual
+        elif offset is not None:
+            shared = (actions @ folded(offset))[:, None]
+            if bias is None:
+                bias = shared
+            else:  # a move adds two rows, so only a current node's takes it
+                currents = nodes.shape[1] + (not self.has_depot)
+                bias = bias + pad(shared.expand(-1, currents, -1), (0, 0, 0, queries.shape[1] - currents))
+        return Memory(queries, keys, values, actions @ folded(self.out.weight.T).T, bias)
+
+    def _pair_bias(self, nodes: Tensor, batch: Batch, queries: Tensor, keys: Tensor) -> Tensor | None:
+        """The regret action has none, and neither has a TSP's first move."""
+        if (pairs := self.logit_bias(nodes, batch)) is None:
+            return None
+        instances, count, _ = nodes.shape
+        return pad(
+            pairs.expand(instances, count, count), (0, keys.shape[1] - count, 0, queries.shape[1] - count)
+        )
+
+    def _currents(self, nodes: Tensor) -> Tensor:
+        if self.has_depot:
+            return nodes
+        return append_row(
+            nodes, nodes.new_zeros(nodes.shape[2]) if self.stand_ins is None else self.stand_ins[1]
+        )
 
     def _project(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The actions' embeddings, then the queries, keys and values."""
@@ -113,11 +167,11 @@ class Decoder(StepDecoder):
         return append_row(rows, self.q_last.weight[:, -1])
 
     def _city_queries(self, nodes: Tensor) -> Tensor:
-        """One row for each current city and its stand-in, then as many for the first city."""
-        first, current = nodes.new_zeros(2, nodes.shape[2]) if self.stand_ins is None else self.stand_ins
-        rows = self._summed("current", append_row(nodes, current), nodes)
+        """One row for each current city and its placeholder, then as many for the first city."""
+        rows = self._summed("current", self._currents(nodes), nodes)
         if not self.terms["first"]:
             return rows
+        first = nodes.new_zeros(nodes.shape[2]) if self.stand_ins is None else self.stand_ins[0]
         return torch.cat([rows, self._summed("first", append_row(nodes, first), nodes)], dim=1)
 
     def query_index(self, context: Context, nodes: int) -> QueryIndex:
@@ -127,19 +181,31 @@ class Decoder(StepDecoder):
         weight = torch.full_like(context.current, has_first, dtype=torch.float32)
         return QueryIndex(context.current, context.first + has_first * (nodes + 1), weight)
 
+    def situation(self, memory: Memory, index: QueryIndex) -> Situation:
+        assert memory.currents is not None and memory.nodes is not None and memory.batch is not None
+        if self.has_depot:
+            context = Context(index.row, torch.zeros_like(index.row), index.extra_weight)
+        else:
+            context = Context(index.row, index.extra_row % memory.currents.shape[1], None)
+        return Situation(take_rows(memory.currents, index.row), context, memory.nodes, memory.batch)
+
     def logits(self, memory: Memory, index: QueryIndex, allowed: Tensor) -> Tensor:
         heads = self.settings.heads
         query = take_rows(memory.queries, index.row)
         query = query + index.extra_weight[..., None] * take_rows(memory.queries, index.extra_row)
-        glimpse = scaled_dot_product_attention(
+        attended = scaled_dot_product_attention(
             split_heads(query, heads),
             split_heads(memory.keys, heads),
             split_heads(memory.values, heads),
             attn_mask=allowed[:, None],
         )
-        glimpse = self.out(glimpse.transpose(1, 2).flatten(2))
-        fit = glimpse @ memory.logit_keys.mT / math.sqrt(self.settings.width)
-        return torch.where(allowed, self.settings.logit_clip * fit.tanh(), -math.inf)
+        glimpse = self.out(attended.transpose(1, 2).flatten(2))
+        if type(self.glimpse) is not Glimpse:
+            glimpse = self.glimpse(glimpse, self.situation(memory, index))
+        scores = glimpse @ memory.logit_keys.mT / math.sqrt(self.settings.width)
+        if memory.bias is not None:
+            scores = scores + take_rows(memory.bias, index.row)
+        return torch.where(allowed, self.settings.logit_clip * scores.tanh(), -math.inf)
 
 
 def append_row(rows: Tensor, row: Tensor) -> Tensor:

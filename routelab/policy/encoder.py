@@ -1,14 +1,17 @@
 """Embeds the nodes and refines them with layers of self-attention."""
 
+import math
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad, scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention, silu
 
 from routelab.config.run import ModelSettings
-from routelab.policy.initialisation import build_part
-from routelab.problems.base import Problem
+from routelab.policy.building import build_part
+from routelab.policy.initialisation import scaled_linear
+from routelab.problems.base import Batch, Problem, pairwise_distances
 
 NORM_EPSILON = 1e-5
 
@@ -18,21 +21,47 @@ def split_heads(projected: Tensor, heads: int) -> Tensor:
     return torch.unflatten(projected, 2, (heads, -1)).transpose(1, 2)
 
 
+def scaled_distances(features: Tensor) -> Tensor:
+    """(instance, node, node), in units of about the distance between neighbours."""
+    return pairwise_distances(features[..., :2] * math.sqrt(features.shape[1]))
+
+
+class Locality(nn.Module):
+    """How fast each head's attention falls with distance. Heads start between near-sighted and global."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.linspace(math.log(4), math.log(1 / 16), heads))
+
+    def slopes(self) -> Tensor:
+        return -self.weight.exp()
+
+
 class Attention(nn.Module):
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, *, bias: bool = True) -> None:
         super().__init__()
         self.heads = settings.heads
         inner = settings.heads * settings.head_width
         self.query = nn.Linear(settings.width, inner, bias=False)
         self.key = nn.Linear(settings.width, inner, bias=False)
         self.value = nn.Linear(settings.width, inner, bias=False)
-        self.out = nn.Linear(inner, settings.width, bias=settings.attention_bias)
+        self.out = scaled_linear(
+            inner, settings.width, settings.output_scale, bias=settings.attention_bias and bias
+        )
+        self.locality = Locality(settings.heads) if settings.local_attention else None
 
-    def forward(self, nodes: Tensor) -> Tensor:
-        projected = linear(nodes, torch.cat([self.query.weight, self.key.weight, self.value.weight]))
-        query, key, value = (split_heads(part, self.heads) for part in projected.chunk(3, dim=2))
-        mixed = scaled_dot_product_attention(query, key, value)
-        return linear(mixed.transpose(1, 2).flatten(2), self.out.weight, self.out.bias)
+    def forward(self, nodes: Tensor, features: Tensor | None = None) -> Tensor:
+        query, key, value = (
+            split_heads(part(nodes), self.heads) for part in (self.query, self.key, self.value)
+        )
+        bias = None
+        if self.locality is not None:
+            if features is None:
+                raise ValueError("with model.local_attention, call the attention with (nodes, features)")
+            bias = self.locality.slopes()[:, None, None] * scaled_distances(features)[:, None]
+        mixed = scaled_dot_product_attention(query, key, value, attn_mask=bias)
+        attended: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        return attended
 
 
 class InstanceNorm(nn.Module):
@@ -80,58 +109,118 @@ class BatchNorm(nn.BatchNorm1d):
         return torch.addcmul(self.bias, centred, torch.rsqrt(variance + self.eps) * self.weight)
 
 
+_NORMS = {"instance": InstanceNorm, "batch": BatchNorm, "none": nn.Identity}
+
+
+def attend(attention: nn.Module, nodes: Tensor, features: Tensor | None) -> Tensor:
+    """A module that a plug-in puts in the attention's place need take only the nodes."""
+    is_local = any(isinstance(module, Locality) for module in attention.modules())
+    attended: Tensor = attention(nodes, features) if is_local else attention(nodes)
+    return attended
+
+
 class EncoderLayer(nn.Module):
     def __init__(self, problem: Problem, settings: ModelSettings) -> None:
         super().__init__()
-        norm = InstanceNorm if settings.norm == "instance" else BatchNorm
         self.attention = Attention(settings)
-        self.attention_norm = norm(settings.width)
+        self.attention_norm: nn.Module = _NORMS[settings.norm](settings.width)
         self.expand = nn.Linear(settings.width, settings.feed_forward)
-        self.contract = nn.Linear(settings.feed_forward, settings.width)
-        self.feed_forward_norm = norm(settings.width)
+        self.contract = scaled_linear(settings.feed_forward, settings.width, settings.output_scale)
+        self.feed_forward_norm: nn.Module = _NORMS[settings.norm](settings.width)
 
     def forward(self, nodes: Tensor, features: Tensor | None = None) -> Tensor:
-        nodes = self.attention_norm(nodes + self.attention(nodes))
+        nodes = self.attention_norm(nodes + attend(self.attention, nodes, features))
         encoded: Tensor = self.feed_forward_norm(nodes + self.contract(self.expand(nodes).relu()))
         return encoded
 
 
-class Embedding(nn.Module):
-    def __init__(self, problem: Problem, width: int) -> None:
+class PrenormLayer(nn.Module):
+    """RMS norms before the attention and before a SwiGLU, as in RouteFinder (Berto et al.)."""
+
+    def __init__(self, problem: Problem, settings: ModelSettings) -> None:
         super().__init__()
+        width, hidden = settings.width, settings.feed_forward
+        self.attention_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.attention = Attention(settings, bias=False)
+        self.feed_forward_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.gate, self.expand = nn.Linear(width, hidden, bias=False), nn.Linear(width, hidden, bias=False)
+        self.contract = scaled_linear(hidden, width, settings.output_scale, bias=False)
+
+    def forward(
+        self, nodes: Tensor, features: Tensor | None = None, attend: Callable[..., Tensor] = attend
+    ) -> Tensor:
+        """An engine may give an `attend` of its own."""
+        nodes = nodes + attend(self.attention, self.attention_norm(nodes), features)
+        normalised = self.feed_forward_norm(nodes)
+        encoded: Tensor = nodes + self.contract(silu(self.gate(normalised)) * self.expand(normalised))
+        return encoded
+
+
+def added_features(problem: Problem, settings: ModelSettings, batch: Batch) -> Tensor:
+    """(instance, node, feature), from the part that `model.features` names."""
+    features: Tensor = settings.registry.find("features", settings.features).bound(settings.options)(
+        problem, batch
+    )
+    return features
+
+
+def node_features(problem: Problem, settings: ModelSettings, batch: Batch) -> Tensor:
+    """(instance, node, feature): the problem's own, then the added ones."""
+    return torch.cat([problem.node_features(batch), added_features(problem, settings, batch)], dim=2)
+
+
+def count_added_features(problem: Problem, settings: ModelSettings) -> int:
+    with torch.device("cpu"):
+        points = torch.rand(1, 32, 2, generator=torch.Generator().manual_seed(0))
+        demand = (torch.arange(32) > 0).int()[None] * problem.depots
+        return added_features(problem, settings, Batch(points, demand, torch.tensor([9]).int())).shape[-1]
+
+
+class Embedding(nn.Module):
+    def __init__(self, problem: Problem, width: int, added: int = 0) -> None:
+        """`added` features follow the problem's own, with weights of their own: arms share the others."""
+        super().__init__()
+        self.own = problem.features
         self.depot = nn.Linear(2, width) if problem.depots else None
         self.customer = nn.Linear(problem.features, width)
+        self.added = nn.Linear(added, width, bias=False) if added else None
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.depot is None:
-            return linear(features, self.customer.weight, self.customer.bias)
-        return torch.cat([self.depot(features[:, :1, :2]), self.customer(features[:, 1:])], dim=1)
+        nodes: Tensor = self.customer(features[:, int(self.depot is not None) :, : self.own])
+        if self.depot is not None:
+            nodes = torch.cat([self.depot(features[:, :1, :2]), nodes], dim=1)
+        return nodes if self.added is None else nodes + self.added(features[..., self.own :])
 
     def factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """(instance, node, rank) and (rank, width), whose product is the embedding."""
-        inputs = pad(features, (0, 1), value=1.0)
-        matrix = torch.cat([self.customer.weight.T, self.customer.bias[None]])
-        if self.depot is None:
-            return inputs, matrix
-        depot = pad(pad(features[:, :1, :2], (0, 1), value=1.0), (inputs.shape[2], 0))
-        inputs = torch.cat([depot, pad(inputs[:, 1:], (0, 3))], dim=1)
-        return inputs, torch.cat([matrix, self.depot.weight.T, self.depot.bias[None]])
+        inputs = pad(features[..., : self.own], (0, 1), value=1.0)
+        rows = [self.customer.weight.T, self.customer.bias[None]]
+        if self.depot is not None:
+            depot = pad(pad(features[:, :1, :2], (0, 1), value=1.0), (inputs.shape[2], 0))
+            inputs = torch.cat([depot, pad(inputs[:, 1:], (0, 3))], dim=1)
+            rows += [self.depot.weight.T, self.depot.bias[None]]
+        if self.added is not None:
+            inputs = torch.cat([inputs, features[..., self.own :]], dim=2)
+            rows.append(self.added.weight.T)
+        return inputs, torch.cat(rows)
 
 
 class Encoder(nn.Module):
-    """Holds the parts. An engine runs them, so that it can fuse a layer."""
-
     def __init__(self, problem: Problem, settings: ModelSettings, seed: int, purpose: str = "policy") -> None:
         super().__init__()
-        self.embedding = Embedding(problem, settings.width)
-        self.layers = nn.ModuleList(
-            build_part(
-                settings.registry.find("encoder", settings.encoder),
-                settings.options,
-                seed,
-                f"{purpose}/{layer}",
-                problem,
-                settings,
-            )
-            for layer in range(settings.layers)
-        )
+        self.embedding = Embedding(problem, settings.width, count_added_features(problem, settings))
+        part = settings.registry.find("encoder", settings.encoder)
+        self.layers = nn.ModuleList()
+        for depth in range(settings.layers):
+            place, prefix = f"{purpose}/{depth}", f"{purpose}/encoder.layers.{depth}."
+            self.layers.append(build_part(part, settings.options, seed, place, [prefix], problem, settings))
+        self.norm = nn.RMSNorm(settings.width, NORM_EPSILON) if part.family == "prenorm" else nn.Identity()
+
+    def forward(self, features: Tensor, run_layer: Callable[[int, Tensor], Tensor] | None = None) -> Tensor:
+        """An engine may run the layers itself, given a layer's depth and its input."""
+        with torch.autocast(features.device.type, enabled=False):  # bfloat16 would blur the coordinates
+            nodes: Tensor = self.embedding(features)
+        for depth, layer in enumerate(self.layers):
+            nodes = (run_layer(depth, nodes) if run_layer else layer(nodes, features)).float()
+        encoded: Tensor = self.norm(nodes)
+        return encoded

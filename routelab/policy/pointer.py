@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from routelab.config.run import ModelSettings
 from routelab.policy.decoder import StepDecoder, append_row, take_rows
-from routelab.policy.encoder import Embedding
+from routelab.policy.encoder import Embedding, count_added_features
 from routelab.problems.base import Context, Problem
 
 
@@ -64,4 +64,4 @@ class PointerDecoder(StepDecoder):
 
 
 def pointer(problem: Problem, model: ModelSettings, seed: int) -> tuple[nn.Module, StepDecoder]:
-    return Embedding(problem, model.width), PointerDecoder(model)
+    return Embedding(problem, model.width, count_added_features(problem, model)), PointerDecoder(model)

@@ -7,9 +7,10 @@ from torch import nn
 
 from routelab.config.parts import Options
 from routelab.config.run import ModelSettings
+from routelab.policy.building import build_part
 from routelab.policy.decoder import Decoder, StepDecoder
 from routelab.policy.encoder import Encoder
-from routelab.policy.initialisation import build_part, initialise
+from routelab.policy.python_state import PythonState
 from routelab.problems.base import Problem, Rules
 from routelab.problems.regret import Regret
 
@@ -35,16 +36,14 @@ class Policy(nn.Module):
         self.settings = settings
         self.problem: Problem = settings.registry.find("problem", problem_name).bound(self.problem_options)()
         self.rules: Rules[Any] = Regret(self.problem) if settings.regret else self.problem
-        self.encoder, self.decoder = build_part(
+        part, prefixes = (
             settings.registry.find("policy", settings.policy),
-            settings.options,
-            seed,
-            "policy",
-            self.problem,
-            settings,
-            seed,
+            ["policy/encoder.", "policy/decoder."],
         )
-        initialise(self, seed, "policy")
+        self.encoder, self.decoder = build_part(
+            part, settings.options, seed, "policy", prefixes, self.problem, settings, seed
+        )
+        self.python_state = PythonState(settings.registry, [self, self.problem])
 
     @property
     def device(self) -> torch.device:

@@ -26,7 +26,8 @@ class QueryTerm(nn.Linear):
 
     def rows(self, candidates: Tensor, nodes: Tensor) -> Tensor:
         """(instance, candidate or 1, head * channel)."""
-        return linear(self.describe(candidates, nodes), self.weight)
+        rows: Tensor = self(self.describe(candidates, nodes))
+        return rows
 
 
 class GraphMean(QueryTerm):
@@ -44,5 +45,5 @@ class LastNode(QueryTerm):
     def __init__(self, problem: Problem, model: ModelSettings) -> None:
         super().__init__(problem, model, model.width + problem.depots)
 
-    def rows(self, candidates: Tensor, nodes: Tensor) -> Tensor:
-        return linear(candidates, self.weight[:, : candidates.shape[2]])
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight[:, : input.shape[2]], self.bias)

@@ -28,6 +28,15 @@ class Batch(NamedTuple):
             torch.tensor(instances.capacity, dtype=integer, device=device),
         )
 
+    def distances(self) -> Tensor:
+        """(instance, node, node), in the unit square's units."""
+        return pairwise_distances(self.coordinates)
+
+
+def pairwise_distances(points: Tensor) -> Tensor:
+    x, y = points.unbind(2)
+    return torch.hypot(x[:, :, None] - x[:, None, :], y[:, :, None] - y[:, None, :])
+
 
 class State(NamedTuple):
     """Partial tours. Every field but `unvisited` is (instance, trajectory)."""

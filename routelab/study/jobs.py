@@ -77,7 +77,7 @@ class JobQueue:
 
 def relative_cost(settings: RunSettings) -> float:
     """Roughly the seconds that a run takes on one core, from its multiplications. Good for ordering only."""
-    model, budget, nodes = settings.model, settings.budget, settings.problem.size + 1
+    model, budget, nodes = settings.model, settings.budget, settings.problem.largest_size + 1
     if budget.seconds is not None:
         return budget.seconds
     attention = model.heads * model.head_width

@@ -42,7 +42,10 @@ def run_key(settings: RunSettings, seed: int, resources: Resources | None = None
 def run_keys(settings: RunSettings, seeds: list[int], resources: Resources | None = None) -> dict[int, str]:
     """Names and paths stay out of a key: an input file enters by its content."""
     decisive = _decisive(settings, RunSettings(), _FIRST_RUN_SETTINGS, exclude={"preset"})
-    decisive |= _plugin_digests(settings)
+    if digests := _plugin_digests(settings):
+        from routelab.study.revisions import revised_behaviour  # it needs torch, as plug-ins do
+
+        decisive |= digests | dict.fromkeys(revised_behaviour(settings), "revised")
     if settings.model.checkpoint:
         decisive["model.checkpoint"] = file_hash(Path(settings.model.checkpoint)).hex()
     if settings.budget.seconds:

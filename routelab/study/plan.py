@@ -184,10 +184,10 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
     registry = study.control.settings.registry
     for arm in study.arms:
         _check_checkpoint(arm)
-    _check_plugins([*study.arms, *(study.search.variants() if study.search else ())])
     tests: dict[str, ScoringSettings] = {}
     notices = _budget_notices(study.arms)
-    for policy in sorted({arm.settings.model.policy for arm in study.arms} - {"attention"}):
+    variants = [*study.arms, *(study.search.variants() if study.search else ())]
+    for policy in sorted({arm.settings.model.policy for arm in variants if _smoke_test(arm)}):
         notices.append(f"the policy {policy} runs on the plain engine, which is slower")
     for position, test in enumerate(study.tests):
         try:
@@ -249,7 +249,7 @@ def _jobs(arms: list[Arm], study: StudySettings, tests: dict[str, ScoringSetting
 def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:
     arm = load_run(path, overrides, _read_architecture)
     _check_checkpoint(arm)
-    _check_plugins([arm])
+    _smoke_test(arm)
     return Job(run_key(arm.settings, seed), arm.name, seed, arm.settings)
 
 
@@ -277,12 +277,14 @@ def _read_architecture(path: Path, registry: Registry) -> dict[str, Any]:
     return load_policy(path, registry).settings.model_dump(exclude={"checkpoint"})
 
 
-def _check_plugins(arms: list[Arm]) -> None:
-    for arm in arms:
-        if any(part.plugin for part in arm.settings.parts):
-            from routelab.study.smoke_test import smoke_test
+def _smoke_test(arm: Arm) -> bool:
+    """Tries an arm's plug-ins. Returns whether its policy needs the plain engine."""
+    settings = arm.settings
+    if not any(part.plugin for part in settings.parts):
+        return settings.model.policy == "pointer"
+    from routelab.study.smoke_test import smoke_test
 
-            smoke_test(arm.settings)
+    return smoke_test(settings) == "plain" != settings.engine
 
 
 def _check_checkpoint(arm: Arm) -> None:

@@ -1,138 +1,122 @@
-"""Tries each plug-in part of a run on a tiny batch, so that a mistake shows before any trial starts."""
+"""Trains an arm with plug-ins for a few tiny steps, so that a mistake shows before any trial starts."""
 
-from collections.abc import Callable
-from typing import Any
+import tempfile
+from functools import lru_cache
+from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from routelab.config.decoding import Decoding
-from routelab.config.parts import KINDS, Part
+from routelab.config.parts import KINDS
 from routelab.config.plugin_files import blaming
+from routelab.config.registry import Registry
 from routelab.config.run import RunSettings
-from routelab.engines.rollout import first_moves
 from routelab.errors import InputError
+from routelab.evaluation.policy_files import load_policy, save_policy
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate
-from routelab.problems.base import Batch, Problem
-from routelab.training.loss import Samples
+from routelab.problems.base import Batch
+from routelab.study.part_checks import INSTANCES, SIZE, TRAJECTORIES, check_part
+from routelab.training.checkpoints import Checkpoints
 from routelab.training.trainer import Trainer
 
-# All different, so that swapped axes show.
-INSTANCES, TRAJECTORIES, SIZE = 2, 3, 6
+STEPS = 10  # in the budget, so that a part which follows the progress sees it move
+TOLERANCE = 5e-3  # of the gradient's norm
 
 
-def smoke_test(settings: RunSettings) -> None:
-    parts = sorted((part for part in settings.parts if part.plugin), key=lambda p: list(KINDS).index(p.kind))
-    tiny = {
-        "problem": {"size": min(settings.problem.size, SIZE)},
-        "train": {"batch_size": INSTANCES, "trajectories": TRAJECTORIES, "lr": 1e-6},
-        "budget": {"instances": 10**9},
-        "engine": "plain",
-    }
-    settings = settings.changed(tiny)
-    everywhere = " or ".join(part.place for part in parts)
-    with blaming(settings.registry.files, everywhere):
-        trainer = Trainer(settings, 0, torch.device("cpu"))
-        instances = generate(settings.problem, 0, "rehearsal", 0, INSTANCES)
+def tiny(settings: RunSettings) -> RunSettings:
+    """The same parts and network, on a few small instances, at a rate that cannot diverge."""
+    train = {"batch_size": INSTANCES, "trajectories": TRAJECTORIES, "lr": 1e-6, "precision": "float32"}
+    return settings.changed(
+        {
+            "problem": {"size": min(settings.problem.largest_size, SIZE)},
+            "train": train | {"rollout_instances": INSTANCES},
+            "budget": {"instances": STEPS * INSTANCES},
+        }
+    )
+
+
+def smoke_test(settings: RunSettings, device: str = "cpu") -> str:
+    """Returns the engine that the run gets on this device. Raises InputError."""
+    if settings.engine == "cuda" and device == "cpu":  # its worker tries it on the GPU
+        settings = settings.changed({"engine": "auto"})
+    return _smoke_test(tiny(settings).model_dump_json(), settings.registry, device)
+
+
+@lru_cache(maxsize=1024)
+def _smoke_test(text: str, registry: Registry, device: str) -> str:
+    settings = RunSettings.model_validate_json(text, context=registry)
+    parts = sorted(
+        (part for part in settings.parts if part.plugin), key=lambda part: list(KINDS).index(part.kind)
+    )
+    everywhere, plain = " or ".join(part.place for part in parts), settings.changed({"engine": "plain"})
+    with blaming(registry.files, everywhere):
+        trainer = Trainer(plain, 0, torch.device("cpu"))
+        batch = Batch.of(generate(trainer.settings.problem, 0, "smoke test", 0, INSTANCES))
     for part in parts:
-        with blaming(settings.registry.files, part.place):
-            _CHECKS.get(part.kind, lambda *_: None)(part, trainer, Batch.of(instances))
-    with blaming(settings.registry.files, everywhere):
-        trainer.step()
-        solve(trainer.policy, instances, Decoding(), engine="plain")
+        with blaming(registry.files, part.place):
+            check_part(part, trainer, batch)
+    with blaming(registry.files, everywhere), tempfile.TemporaryDirectory() as folder:
+        trainer = Trainer(settings, 0, torch.device(device))
+        _check_agreement(trainer, plain)
+        _check_resuming(trainer, Path(folder))
+        _check_policy_file(trainer, Path(folder, "policy.pt"))
+    return trainer.engine.name
 
 
-def _expect(what: str, found: Any, axes: dict[str, int], *, may_be_one: tuple[str, ...] = ()) -> None:
-    shape = tuple(found.shape) if isinstance(found, torch.Tensor) else None
-    sizes = [(size, 1) if axis in may_be_one else (size,) for axis, size in axes.items()]
-    if (
-        shape is None
-        or len(shape) != len(axes)
-        or any(n not in fits for n, fits in zip(shape, sizes, strict=True))
-    ):
-        wanted = ", ".join(f"{axis} {size}" + " or 1" * (axis in may_be_one) for axis, size in axes.items())
-        got = f"a {type(found).__name__}" if shape is None else f"shape {shape}"
+def _step(trainer: Trainer) -> Tensor:
+    """The step's loss and gradient."""
+    loss = trainer.step()["train/loss"]
+    return torch.cat([trainer.gradient, trainer.gradient.new_tensor([loss])])
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return bool((first - second).norm() <= TOLERANCE * first.norm() + 1e-5)
+
+
+def _check_agreement(trainer: Trainer, plain: RunSettings) -> None:
+    expected = _step(Trainer(plain, 0, trainer.device))
+    if _agree(expected, _step(trainer)):
+        return
+    if not _agree(expected, _step(Trainer(plain, 0, trainer.device))):
         raise InputError(
-            f"{what} returned {got}, not " + (f"a tensor of ({wanted})" if axes else "a scalar tensor")
+            "one seed gives different steps; draw random numbers from torch's or NumPy's global generator,"
+            " which each step seeds"
+        )
+    raise InputError(
+        f"its loss or gradient on the {trainer.engine.name} engine is not plain's; set engine to plain"
+    )
+
+
+def _check_resuming(trainer: Trainer, folder: Path) -> None:
+    trainer.step()
+    Checkpoints(folder).save({"trainer": trainer.state_dict()})
+    resumed, stored = Trainer(trainer.settings, 0, trainer.device), Checkpoints(folder).load()
+    assert stored is not None
+    resumed.load_state_dict(stored["trainer"])
+    outcomes = [
+        torch.cat([_step(each), *(p.flatten() for p in each.policy.parameters())])
+        for each in (trainer, resumed)
+    ]
+    # A GPU adds in any order.
+    if not (torch.equal(*outcomes) if trainer.device.type == "cpu" else _agree(*outcomes)):
+        raise InputError(
+            "a resumed run would differ, because it keeps state that a checkpoint misses; keep that in a"
+            " module's buffers, or in plain attributes"
         )
 
 
-def _tours(**more: int) -> dict[str, int]:
-    return {"instances": INSTANCES, "trajectories": TRAJECTORIES, **more}
-
-
-def _embeddings(trainer: Trainer, batch: Batch) -> torch.Tensor:
-    return torch.randn(*batch.demand.shape, trainer.settings.model.width)
-
-
-def _problem(part: Part, trainer: Trainer, batch: Batch) -> None:
-    problem, nodes = trainer.policy.problem, batch.demand.shape[1]
-    if type(problem).costs is not Problem.costs and type(problem).check is Problem.check:
-        raise InputError("it changes costs but not check, so it would be scored on another objective")
-    features = {"instances": INSTANCES, "nodes": nodes, "features": problem.features}
-    _expect("node_features", problem.node_features(batch), features)
-    state, actions = problem.start(batch, TRAJECTORIES), []
-    for _ in range(problem.max_moves(nodes)):
-        allowed = problem.allowed(batch, state)
-        _expect("allowed", allowed, _tours(nodes=nodes))
-        if allowed.dtype != torch.bool or not allowed.any(dim=2).all():
-            raise InputError("allowed must be a bool tensor that leaves every trajectory a move")
-        context = problem.context(batch, state)
-        for name in ("current", "first", "load") if problem.depots else ("current", "first"):
-            _expect(f"context's {name}", getattr(context, name), _tours())
-        actions.append(allowed.byte().argmax(dim=2))
-        state = problem.step(batch, state, actions[-1])
-    if not problem.finished(state).all():
-        raise InputError("a tour is unfinished after max_moves")
-    paths = problem.path(torch.stack(actions, dim=2), nodes)
-    _expect("costs", problem.costs(torch.rand(INSTANCES, nodes, nodes), paths), _tours())
-
-
-def _policy(part: Part, trainer: Trainer, batch: Batch) -> None:
-    policy = trainer.policy
-    state = policy.rules.start(batch, TRAJECTORIES)
-    if policy.settings.first_move == "forced":
-        state = policy.rules.step(batch, state, first_moves(policy, batch, range(TRAJECTORIES)))
-    memory = policy.decoder.remember(
-        trainer.engine.encode(policy.encoder, policy.problem.node_features(batch))
+def _check_policy_file(trainer: Trainer, path: Path) -> None:
+    save_policy(trainer.policy, path)
+    policy = load_policy(path, trainer.settings.registry).to(trainer.device)
+    instances = generate(trainer.settings.problem, 0, "smoke test", 0, INSTANCES)
+    decoding = Decoding() if trainer.settings.model.first_move == "forced" else Decoding(decode="greedy")
+    loaded, trained = (
+        solve(each, instances, decoding, engine=trainer.engine.name) for each in (policy, trainer.policy)
     )
-    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
-    allowed = policy.rules.allowed(batch, state)
-    logits = policy.decoder.logits(memory, index, allowed)
-    _expect("logits", logits, _tours(actions=allowed.shape[2]))
-    if not logits[~allowed].isneginf().all():
-        raise InputError("logits must be minus infinity where a move is not allowed")
-
-
-def _encoder(part: Part, trainer: Trainer, batch: Batch) -> None:
-    nodes, policy = _embeddings(trainer, batch), trainer.policy
-    if trainer.settings.model.layers and trainer.settings.model.policy == "attention":
-        encoded = policy.encoder.get_submodule("layers.0")(nodes, policy.problem.node_features(batch))
-        _expect(part.name, encoded, dict(zip(("instances", "nodes", "width"), nodes.shape, strict=True)))
-
-
-def _query_term(part: Part, trainer: Trainer, batch: Batch) -> None:
-    nodes, term = _embeddings(trainer, batch), getattr(trainer.policy.decoder, part.name)
-    candidates = nodes.repeat(1, 2, 1)
-    axes = {"instances": INSTANCES, "candidates": candidates.shape[1], "inputs": term.in_features}
-    _expect("describe", term.describe(candidates, nodes), axes, may_be_one=("candidates",))
-
-
-def _baseline(part: Part, trainer: Trainer, batch: Batch) -> None:
-    values = trainer.baseline.estimate(batch, torch.rand(INSTANCES, TRAJECTORIES)).values
-    if values.dim():
-        _expect("estimate", values, _tours(), may_be_one=("instances", "trajectories"))
-
-
-def _loss(part: Part, trainer: Trainer, batch: Batch) -> None:
-    _expect(part.name, trainer.loss(Samples(*torch.rand(3, INSTANCES, TRAJECTORIES))), {})
-
-
-_CHECKS: dict[str, Callable[[Part, Trainer, Batch], None]] = {
-    "problem": _problem,
-    "policy": _policy,
-    "encoder": _encoder,
-    "query_term": _query_term,
-    "baseline": _baseline,
-    "loss": _loss,
-}
+    if not np.allclose(loaded.costs, trained.costs):
+        raise InputError(
+            "the stored policy gives other tours than the trained one; use no randomness outside training"
+        )

@@ -24,6 +24,7 @@ from routelab.study.keys import chained_key, run_key
 from routelab.study.provenance import hardware, imported_packages, software
 from routelab.study.records import JournalEntry, RunRecord
 from routelab.study.run_files import Journal, end_record, now_ms, read_record, update_record
+from routelab.study.smoke_test import smoke_test
 from routelab.training.loop import Outcome, Progress, train
 
 
@@ -105,6 +106,8 @@ class Trial:
             raise InputError(
                 "model.checkpoint or routelab itself changed after the launch began; launch again"
             )
+        if self.device != "cpu" and any(part.plugin for part in job.settings.parts):
+            smoke_test(job.settings, self.device)  # the driver could try only the CPU
         # Recorded first: a run that is killed or pruned has used these resources too.
         provenance = {"threads": str(self.threads)} | self.reserved
         provenance |= hardware(self.device != "cpu") | software() | imported_packages(job.settings)

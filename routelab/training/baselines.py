@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from routelab.config.decoding import Decoding
 from routelab.config.run import RunSettings
 from routelab.engines.base import Engine
-from routelab.engines.rollout import roll_out, unit_distances
+from routelab.engines.rollout import roll_out
 from routelab.instances.generators import generate
-from routelab.policy.encoder import Encoder
+from routelab.policy.encoder import Encoder, node_features
 from routelab.policy.initialisation import initialise
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -81,10 +81,11 @@ class Critic(Baseline):
         self.head = nn.Sequential(
             nn.Linear(settings.model.width, CRITIC_HIDDEN), nn.ReLU(), nn.Linear(CRITIC_HIDDEN, 1)
         )
-        initialise(self, seed, "critic")
+        initialise(self, seed, "critic/")
 
     def estimate(self, batch: Batch, costs: Tensor) -> Estimate:
-        values = self.head(self.engine.encode(self.encoder, self.problem.node_features(batch)).mean(dim=1))
+        features = node_features(self.problem, self.settings.model, batch)
+        values = self.head(self.engine.encode(self.encoder, features).mean(dim=1))
         return Estimate(values.detach(), (values - costs).square().mean())
 
 
@@ -113,12 +114,14 @@ class GreedyRollout(Exponential):
             return super().estimate(batch, costs)
         forced = self.settings.model.first_move == "forced"
         starts = range(costs.shape[1] if forced else 1)
-        size = self.engine.piece_size(self.settings.model, batch.demand.shape[1], len(starts), costs.device)
+        size = self.engine.microbatch_size(
+            self.settings.model, batch.demand.shape[1], len(starts), costs.device
+        )
         values = []
         for fields in zip(*(field.split(size) for field in batch), strict=True):
-            piece = Batch(*fields)
-            paths = roll_out(self.engine, self.frozen, piece, starts, forced=forced).paths
-            values.append(self.frozen.problem.costs(unit_distances(piece), paths))
+            microbatch = Batch(*fields)
+            paths = roll_out(self.engine, self.frozen, microbatch, starts, forced=forced).paths
+            values.append(self.frozen.problem.costs(microbatch.distances(), paths))
         return Estimate(torch.cat(values))
 
     def after_step(self, policy: Policy, progress: float) -> None:

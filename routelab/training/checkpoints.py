@@ -1,14 +1,13 @@
 """The last two checkpoints of a run. If the newer is damaged, the older serves."""
 
 import logging
-import zipfile
 from pathlib import Path
 from typing import Any
 
-from routelab.errors import InputError, RunError
-from routelab.evaluation.policy_files import read_tensors, write_tensors
+from routelab.errors import RunError
+from routelab.evaluation.tensor_files import DamagedFileError, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 logger = logging.getLogger(__name__)
 
@@ -25,24 +24,18 @@ class Checkpoints:
 
     def load(self) -> dict[str, Any] | None:
         for path in filter(Path.exists, (self.latest, self.previous)):
-            if (state := _read_if_whole(path)) is None:
+            try:
+                state = read_tensors(path, is_ours=True)
+            except DamagedFileError:
                 logger.warning("%s is damaged; going back to the checkpoint before it", path)
-                path.unlink()  # or the next save would put it in the place of the good one
-            elif state["routelab_checkpoint"] > FORMAT_VERSION:
+                # Or the next save would put it in the place of the good one.
+                path.replace(path.with_suffix(".damaged"))
+                continue
+            if state["routelab_checkpoint"] > FORMAT_VERSION:
                 raise RunError(f"{path}: written by a newer routelab; upgrade to resume")
-            else:
-                return state
+            return state
         return None
 
     def remove(self) -> None:
         self.previous.unlink(missing_ok=True)
         self.latest.unlink(missing_ok=True)
-
-
-def _read_if_whole(path: Path) -> dict[str, Any] | None:
-    try:
-        # torch does not verify the checksums that it writes.
-        with zipfile.ZipFile(path) as archive:
-            return None if archive.testzip() else read_tensors(path)
-    except (zipfile.BadZipFile, InputError):
-        return None

@@ -21,6 +21,10 @@ from routelab.training.trainer import Trainer
 
 REPORTS = 100  # evenly spread over the budget
 REPORT_SECONDS = 60  # and at least this often
+_TRAINING_ADVICE = (
+    ", and the batch cannot be split further (batch norm and the exponential baseline need it whole): lower"
+    " train.batch_size, train.trajectories, problem.size or the model's size, or give the run more of a GPU"
+)
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,8 @@ class _Reporter:
             metrics["train/instances_per_second"] = sums["instances"] / sums["seconds"]
         sums.clear()
         if validation_index is not None:
-            metrics["validation/cost"] = trainer.validation_cost()
+            with explained_memory_errors(" in validation: lower validation.instances or problem.size"):
+                metrics["validation/cost"] = trainer.validation_cost()
         seen = trainer.instances_seen
         self.observe(
             Progress(
@@ -158,14 +163,10 @@ def _outcome(trainer: Trainer) -> Outcome:
 
 
 @contextmanager
-def explained_memory_errors() -> Iterator[None]:
+def explained_memory_errors(advice: str = _TRAINING_ADVICE) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        raise RunError(
-            "out of memory, and the batch cannot be split further (batch norm and the exponential baseline"
-            " need it whole): lower train.batch_size, train.trajectories, problem.size or the model's size,"
-            " or give the run more of a GPU"
-        ) from error
+        raise RunError(f"out of memory{advice}") from error

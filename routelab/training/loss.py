@@ -1,18 +1,21 @@
-"""REINFORCE with a baseline."""
+"""What a step minimises."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from routelab.config.run import TrainSettings
 from routelab.engines.rollout import Rollout
 from routelab.problems.regret import undone_moves
 
+TIE = 1e-5  # of a cost: one tour, summed in another order, must not be preferred to itself
+
 
 class Samples(NamedTuple):
-    """What a loss sees, for a piece of the batch. Each field is (instance, trajectory)."""
+    """What a loss sees of one microbatch. Each field is (instance, trajectory)."""
 
     costs: Tensor
     advantages: Tensor  # costs minus the baseline
@@ -35,5 +38,50 @@ def normalised(advantages: Tensor, batch_mean: Callable[[Tensor], Tensor]) -> Te
     return advantages / mean.sqrt().clamp(min=1e-3)
 
 
-def reinforce(samples: Samples) -> Tensor:
-    return (samples.advantages * samples.log_likelihoods).mean()
+class Loss(nn.Module):
+    """Its parameters are trained, and checkpoints hold its state."""
+
+    needs_whole_batch = False  # whether an instance's term depends on the other instances
+    progress = 0.0  # the share of the budget used before this step
+
+    def __init__(self, train: TrainSettings) -> None:
+        super().__init__()
+        self.settings = train
+
+    def forward(self, samples: Samples) -> Tensor:
+        """A scalar: the mean over these instances."""
+        raise NotImplementedError
+
+
+class FunctionLoss(Loss):
+    def __init__(self, train: TrainSettings, function: Callable[[Samples], Tensor]) -> None:
+        super().__init__(train)
+        self.function = function
+
+    def forward(self, samples: Samples) -> Tensor:
+        return self.function(samples)
+
+
+class Reinforce(Loss):
+    def forward(self, samples: Samples) -> Tensor:
+        return (samples.advantages * samples.log_likelihoods).mean()
+
+
+class Leader(Loss):
+    """REINFORCE with more weight on each instance's best trajectory (Wang et al., 2024)."""
+
+    def forward(self, samples: Samples) -> Tensor:
+        best = samples.costs.argmin(dim=1, keepdim=True)
+        weights = torch.ones_like(samples.costs).scatter_(1, best, self.settings.leader_weight)
+        return (weights * samples.advantages * samples.log_likelihoods).mean()
+
+
+class Preference(Loss):
+    """Of two trajectories the cheaper should be the likelier (Pan et al., 2025)."""
+
+    def forward(self, samples: Samples) -> Tensor:
+        costs, scores = samples.costs, self.settings.preference_alpha * samples.log_likelihoods
+        preferred = (costs + TIE * costs.abs())[:, :, None] < costs[:, None, :]  # (instance, better, worse)
+        terms = logsigmoid(scores[:, :, None] - scores[:, None, :]) * preferred
+        # Not a number where a cost is none, as with the other losses, though no comparison shows it.
+        return (0 * costs.sum(dim=1) - terms.sum(dim=(1, 2)) / preferred.sum(dim=(1, 2)).clamp(min=1)).mean()

@@ -8,9 +8,11 @@ from routelab.config.run import TrainSettings
 def learning_rate(settings: TrainSettings, progress: float) -> float:
     if settings.schedule == "steps":
         return settings.lr * settings.decay ** sum(progress >= milestone for milestone in settings.milestones)
+    if settings.schedule in ("cosine", "linear") and progress < settings.warmup:
+        return settings.lr * progress / settings.warmup
+    if settings.schedule == "linear":
+        return settings.lr * (1 - progress) / (1 - settings.warmup)
     if settings.schedule == "cosine":
-        if progress < settings.warmup:
-            return settings.lr * progress / settings.warmup
         return (
             settings.lr * (1 + math.cos(math.pi * (progress - settings.warmup) / (1 - settings.warmup))) / 2
         )

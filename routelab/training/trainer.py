@@ -2,11 +2,12 @@
 
 import logging
 import math
+import random
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,20 +15,25 @@ from routelab.config.run import RunSettings
 from routelab.engines.catalogue import check_available, engine_for
 from routelab.engines.draws import KeyedDraws, instance_keys
 from routelab.engines.memory import is_out_of_memory
-from routelab.engines.rollout import roll_out, unit_distances
+from routelab.engines.rollout import roll_out
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import starting_policy
 from routelab.instances.generators import generate
+from routelab.policy.building import seeded
 from routelab.policy.encoder import BatchNorm
-from routelab.policy.initialisation import build_part, derived_seed
+from routelab.policy.initialisation import derived_seed
+from routelab.policy.python_state import PythonState
 from routelab.problems.base import Batch
 from routelab.training.baselines import Baseline
 from routelab.training.clock import working_seconds
-from routelab.training.loss import Samples, log_likelihood, normalised
+from routelab.training.loss import FunctionLoss, Loss, Samples, log_likelihood, normalised
+from routelab.training.optimisers import relative_rates
 from routelab.training.schedule import learning_rate
 from routelab.training.shared_solving import solved_costs
+from routelab.training.sizes import batch_problem
 from routelab.training.team import Team
 
+NORM_MEMORY = 0.95  # of the running mean of gradient norms
 TOTALS = 4  # mean cost, loss, regrets and moves: they are summed along with the gradient
 
 logger = logging.getLogger(__name__)
@@ -44,33 +50,34 @@ class Trainer:
         check_available(settings.engine, device)
         self.policy = starting_policy(settings, seed).to(device)
         self.engine = engine_for(self.policy, settings.engine, train.precision)
-        given = (settings, self.policy, self.engine, seed, team)
-        self.baseline: Baseline = build_part(
-            settings.registry.find("baseline", train.baseline), train.options, seed, "baseline", *given
-        )
+        with seeded(seed, f"baseline/{train.baseline}"):
+            make_baseline = settings.registry.find("baseline", train.baseline).bound(train.options)
+            self.baseline: Baseline = make_baseline(settings, self.policy, self.engine, seed, team)
+        with seeded(seed, "loss"):
+            self.loss = _build_loss(settings).to(device)
         modules = [*self.policy.modules(), *self.baseline.to(device).modules()]
         self._has_batch_norm = any(isinstance(module, torch.nn.BatchNorm1d) for module in modules)
         for module in modules:
             if isinstance(module, BatchNorm) and team.size > 1:
                 module.shared = team
         # Groups are clipped apart: a critic's large gradient must not shrink the policy's.
-        groups = [[p for p in part.parameters() if p.requires_grad] for part in (self.policy, self.baseline)]
+        parts = (self.policy, self.baseline, self.loss)
+        groups = [[p for p in part.parameters() if p.requires_grad] for part in parts]
+        groups = [group for group in groups if group]
         make_optimiser = settings.registry.find("optimiser", train.optimiser).bound(train.options)
-        self.optimiser: torch.optim.Optimizer = make_optimiser(
-            [{"params": group} for group in groups if group], train
-        )
-        self.loss: Callable[[Samples], Tensor] = settings.registry.find("loss", train.loss).bound(
-            train.options
-        )
+        self.optimiser: torch.optim.Optimizer = make_optimiser([{"params": group} for group in groups], train)
+        self.relative_rates = relative_rates(self.optimiser, train)
         # Every gradient is a view of one vector, which is added, sent and clipped in one operation.
         self._parameters = [parameter for group in groups for parameter in group]
         sizes = [parameter.numel() for parameter in self._parameters]
         self._sums = torch.zeros(sum(sizes) + TOTALS, device=device)
         self.gradient = self._sums[:-TOTALS]
         self._group_gradients = self.gradient.split([sum(p.numel() for p in group) for group in groups])
-        for parameter, gradient in zip(self._parameters, self.gradient.split(sizes), strict=True):
-            parameter.grad = gradient.view_as(parameter)
-        self._piece_limit = train.batch_size  # lowered when memory runs out
+        views = zip(self.gradient.split(sizes), self._parameters, strict=True)
+        self._gradients = [gradient.view_as(parameter) for gradient, parameter in views]
+        self._usual_norms = torch.zeros(len(groups), device=device)  # running means, for train.clip_ratio
+        self.python_state = PythonState(settings.registry, [*parts, self.policy.problem, self.optimiser])
+        self._microbatch_limit = train.batch_size  # lowered when memory runs out
         self.steps = self.instances_seen = 0
         self.seconds = 0.0
         # A GPU works on while its host waits for a core.
@@ -103,18 +110,19 @@ class Trainer:
             count = min(count, self.instance_budget - self.instances_seen)
         if not self.policy.training:
             self.policy.train()
-        # Only for plug-ins that draw from torch's own generator, as dropout does.
-        # torch.manual_seed would also queue a call, with its traceback, for every kind of absent device.
-        reseed = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
-        reseed(derived_seed(self.seed, f"step/{self.steps}"))
+        self._seed_global_generators()
+        self.loss.progress = self.progress
         self._sum_own_part(count)
         self.team.add_up(self._sums)
-        group_norms = torch.stack([self._clip(gradient) for gradient in self._group_gradients])
+        group_norms = self._clip()
 
         # At the step's middle, so that a warm-up wastes no step on a rate of zero.
         rate = learning_rate(train, self._progress(self.instances_seen + count / 2))
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate
+        for group, relative in zip(self.optimiser.param_groups, self.relative_rates, strict=True):
+            group["lr"] = rate * relative
+        for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
+            if parameter.grad is not gradient:  # at first, or after a plug-in's zero_grad
+                parameter.grad = gradient
         self.optimiser.step()
         # Read only now, so that the host prepares the update while a GPU works on the gradient.
         cost, loss, regrets, moves, *norms = torch.cat([self._sums[-TOTALS:], group_norms]).tolist()
@@ -127,6 +135,17 @@ class Trainer:
         metrics = {"train/cost": cost, "train/loss": loss, "train/lr": rate, "train/gradient_norm": norms[0]}
         return metrics | ({"train/regret_share": regrets / moves} if self.settings.model.regret else {})
 
+    def _seed_global_generators(self) -> None:
+        """For plug-ins that draw from them, as dropout does. Each worker has other instances to draw for."""
+        seed = derived_seed(
+            self.seed, f"step/{self.steps}" + (f"/{self.team.rank}" if self.team.rank else "")
+        )
+        # torch.manual_seed would also queue a call, with its traceback, for every kind of absent device.
+        (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
+        if self.settings.registry.plugins:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+
     def validation_cost(self) -> float:
         validation = self.settings.validation
         instances = generate(self.settings.problem, validation.seed, "validation", 0, validation.instances)
@@ -137,43 +156,49 @@ class Trainer:
         """Whether an instance's gradient depends on the other instances."""
         settings = self.settings
         scaled_by_batch = settings.train.normalise_advantages and settings.trajectories == 1
-        return self._has_batch_norm or self.baseline.needs_whole_batch or scaled_by_batch
+        asked = self.baseline.needs_whole_batch or self.loss.needs_whole_batch
+        return self._has_batch_norm or asked or scaled_by_batch
 
     def _sum_own_part(self, batch_size: int) -> None:
-        """Sums over this worker's instances, in pieces that are halved until they fit in memory."""
+        """Sums over this worker's instances, in microbatches that are halved until they fit in memory."""
         # A worker without instances takes one at no weight, so that it still joins every exchange.
         part = self.team.take(batch_size) or range(1)
         numbers = range(self.instances_seen + part.start, self.instances_seen + part.stop)
-        instances = generate(self.settings.problem, self.seed, "train", numbers.start, len(part))
+        problem = batch_problem(self.settings, self.seed, self.instances_seen, self.progress)
+        instances = generate(problem, self.seed, "train", numbers.start, len(part))
         keys = instance_keys(self.seed, "train", numbers).to(self.device)
         inputs = (keys, *Batch.of(instances, self.device))
         while True:
-            size = self._piece_size(len(part), instances.nodes)
+            size = self._microbatch_size(len(part), instances.nodes)
             try:
                 self._sums.zero_()
-                for piece in zip(*(field.split(size) for field in inputs), strict=True):
-                    self._add_piece(piece, self.team.share * len(piece[0]) / len(part))
+                for microbatch in zip(*(field.split(size) for field in inputs), strict=True):
+                    self._add_microbatch(microbatch, self.team.share * len(microbatch[0]) / len(part))
                 return
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or self._needs_whole_batch or size == 1:
                     raise
-                self._piece_limit = math.ceil(size / 2)
-                logger.warning("out of memory; going on with %d instances at a time", self._piece_limit)
+                self._microbatch_limit = math.ceil(size / 2)
+                logger.warning("out of memory; going on with %d instances at a time", self._microbatch_limit)
 
-    def _piece_size(self, count: int, nodes: int) -> int:
+    def _microbatch_size(self, count: int, nodes: int) -> int:
         if self._needs_whole_batch:
             return count
-        largest = self.engine.piece_size(self.settings.model, nodes, self.settings.trajectories, self.device)
-        return math.ceil(count / math.ceil(count / min(largest, self._piece_limit)))
+        largest = self.engine.microbatch_size(
+            self.settings.model, nodes, self.settings.trajectories, self.device
+        )
+        return math.ceil(count / math.ceil(count / min(largest, self._microbatch_limit)))
 
-    def _add_piece(self, piece: tuple[Tensor, ...], share: float) -> None:
-        work = partial(self._piece_sums, share)
-        if self.team.size > 1 and self._needs_whole_batch:  # exchanges between workers cannot be replayed
-            self._sums += work(*piece)
+    def _add_microbatch(self, microbatch: tuple[Tensor, ...], share: float) -> None:
+        work = partial(self._microbatch_sums, share)
+        # Exchanges between workers cannot be replayed, and a drawn or growing size soon changes.
+        is_full_size = microbatch[1].shape[1] - self.policy.problem.depots == self.settings.problem.size
+        if (self.team.size > 1 and self._needs_whole_batch) or not is_full_size:
+            self._sums += work(*microbatch)
         else:
-            self._sums += self.engine.repeat(work, (share, self.baseline.needs_whole_batch), *piece)
+            self._sums += self.engine.repeat(work, (share, self.baseline.needs_whole_batch), *microbatch)
 
-    def _piece_sums(self, share: float, keys: Tensor, *fields: Tensor) -> Tensor:
+    def _microbatch_sums(self, share: float, keys: Tensor, *fields: Tensor) -> Tensor:
         """The part of the gradient and of the totals that comes from this share of the batch."""
         batch, trajectories, train = Batch(*fields), range(self.settings.trajectories), self.settings.train
         nodes, draws = batch.demand.shape[1], KeyedDraws(keys, trajectories)
@@ -181,7 +206,7 @@ class Trainer:
         rollout = roll_out(
             self.engine, self.policy, batch, trajectories, forced=forced, draws=draws, may_regret=True
         )
-        costs = self.policy.problem.costs(unit_distances(batch), rollout.paths)
+        costs = self.policy.problem.costs(batch.distances(), rollout.paths)
         estimate = self.baseline.estimate(batch, costs)
         likelihood = log_likelihood(rollout, nodes, train)
         advantages = costs - estimate.values.detach()
@@ -198,18 +223,31 @@ class Trainer:
         totals = (share * costs.mean(), loss.detach(), counts)
         return torch.cat([part.flatten() for part in (*gradients, *totals)])
 
-    def _clip(self, gradient: Tensor) -> Tensor:
-        """Returns the norm before clipping."""
-        norm = gradient.square().sum().sqrt()
-        if self.settings.train.clip_norm is not None:
-            gradient *= (self.settings.train.clip_norm / (norm + 1e-6)).clamp(max=1)
-        return norm
+    def _clip(self) -> Tensor:
+        """Returns each group's norm before clipping."""
+        train = self.settings.train
+        norms = torch.stack([gradient.square().sum().sqrt() for gradient in self._group_gradients])
+        if train.clip_norm is None and train.clip_ratio is None:
+            return norms
+        limits = torch.full_like(norms, train.clip_norm or math.inf)
+        if train.clip_ratio is not None:
+            usual = torch.where(self._usual_norms > 0, self._usual_norms, norms)
+            limits = limits.minimum(train.clip_ratio * usual)
+            self._usual_norms = usual.lerp(norms.minimum(limits), 1 - NORM_MEMORY)
+        for gradient, scale in zip(
+            self._group_gradients, (limits / (norms + 1e-6)).clamp(max=1), strict=True
+        ):
+            gradient *= scale
+        return norms
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "policy": self.policy.state_dict(),
             "baseline": self.baseline.state_dict(),
             "optimiser": self.optimiser.state_dict(),
+            "loss": self.loss.state_dict(),
+            "usual_norms": self._usual_norms,
+            "python": self.python_state.changes(),
             "position": [self.steps, self.instances_seen, self.seconds],
         }
 
@@ -217,4 +255,17 @@ class Trainer:
         self.policy.load_state_dict(state["policy"])
         self.baseline.load_state_dict(state["baseline"])
         self.optimiser.load_state_dict(state["optimiser"])
+        if "loss" in state:  # format 1 lacks these
+            self.loss.load_state_dict(state["loss"])
+            self._usual_norms.copy_(state["usual_norms"])
+            self.python_state.restore(state["python"])
         self.steps, self.instances_seen, self.seconds = state["position"]
+
+
+def _build_loss(settings: RunSettings) -> Loss:
+    part, train = settings.registry.find("loss", settings.train.loss), settings.train
+    target = part.bound(train.options)
+    if not isinstance(target.func, type):
+        return FunctionLoss(train, target)
+    loss: Loss = target(train)
+    return loss

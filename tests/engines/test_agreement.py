@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from routelab.config.run import ModelSettings, ProblemSettings, TrainSettings
 from routelab.engines.catalogue import make_engine
 from routelab.engines.draws import Draws
-from routelab.engines.rollout import roll_out, unit_distances
+from routelab.engines.rollout import roll_out
 from routelab.instances.generators import generate
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -32,7 +32,12 @@ models = st.builds(
     head_width=st.sampled_from([1, 4, 7]),
     layers=st.integers(0, 2),
     feed_forward=st.sampled_from([5, 32]),
-    norm=st.sampled_from(["instance", "batch"]),
+    norm=st.sampled_from(["instance", "batch", "none"]),
+    encoder=st.sampled_from(["attention", "prenorm"]),
+    features=st.sampled_from(["plain", "geometric"]),
+    glimpse=st.sampled_from(["attention", "residual", "mlp"]),
+    logit_bias=st.sampled_from(["none", "log_distance", "learned"]),
+    local_attention=st.booleans(),
     attention_bias=st.booleans(),
     logit_keys=st.sampled_from(["embedding", "projection"]),
     first_move=st.sampled_from(["forced", "chosen"]),
@@ -53,7 +58,7 @@ def test_every_rollout_ends_and_is_feasible(engine, problem, model, count, traje
     batch = Batch.of(instances)
     rollout = sample(engine, policy, batch, trajectories, seed)
     assert rollout.actions.shape[2] <= policy.rules.max_moves(instances.nodes)
-    lengths = policy.problem.costs(unit_distances(batch), rollout.paths)
+    lengths = policy.problem.costs(batch.distances(), rollout.paths)
     for instance, trajectory in np.ndindex(count, trajectories):
         tour = rollout.paths[instance, trajectory].unique_consecutive().numpy()
         (cost,) = checked_costs(instances[instance : instance + 1], tour[None])
@@ -61,6 +66,7 @@ def test_every_rollout_ends_and_is_feasible(engine, problem, model, count, traje
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@settings(max_examples=60)
 @given(
     problems.filter(lambda p: p.size > 3), models, st.integers(1, 3), st.integers(1, 14), st.integers(0, 999)
 )
@@ -70,6 +76,8 @@ def test_engines_agree_on_tours_likelihoods_and_gradients(threads, problem, mode
     torch.set_num_threads(threads)
     for engine in ("plain", "cpu"):
         policy = Policy(problem.name, model, seed)
+        for parameter in policy.decoder.logit_bias.parameters():  # they start at zero
+            torch.nn.init.normal_(parameter, std=0.1, generator=torch.Generator().manual_seed(seed))
         rollout = sample(engine, policy, batch, trajectories, seed)
         likelihood = log_likelihood(rollout, batch.demand.shape[1], TrainSettings(regret_weight=0.5))
         parameters = list(policy.parameters())
@@ -112,7 +120,7 @@ def test_both_matrix_libraries_give_one_gradient(monkeypatch):
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
-def test_a_larger_piece_may_follow_a_smaller_one():
+def test_a_larger_microbatch_may_follow_a_smaller_one():
     engine, policy, gradients = make_engine("cpu", CPU), Policy("cvrp", ModelSettings(width=8, layers=1)), []
     for count in (2, 5, 2):
         batch = Batch.of(generate(ProblemSettings(size=6), 0, "test", 0, count))

@@ -73,6 +73,29 @@ def policy_and_instances(settings, device, count=2):
             "train": {"rollout_epochs": 2},
             "budget": {"instances": 16},
         },
+        {
+            "problem": {"size": 3},
+            "model": {
+                "heads": 1,
+                "glimpse": "residual",
+                "logit_bias": "learned",
+                "features": "geometric",
+                "local_attention": True,
+            },
+            "train": {"loss": "preference", "clip_ratio": 1.5},
+        },
+        slow(
+            {
+                "problem": {"name": "tsp"},
+                "model": {
+                    "glimpse": "residual",
+                    "encoder": "prenorm",
+                    "logit_bias": "log_distance",
+                    "regret": True,
+                },
+                "train": {"loss": "leader"},
+            }
+        ),
         slow({"problem": {"name": "tsp"}, "train": {"normalise_advantages": True, "clip_norm": 0.1}}),
         slow({"preset": "regret", "problem": {"name": "tsp"}, "model": {"first_move": "chosen"}}),
         slow({"preset": "am", "train": {"baseline": "critic"}}),
@@ -93,6 +116,22 @@ def test_replayed_steps_follow_the_plain_engine(gpu, changes):
         torch.testing.assert_close(*buffers, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"preset": "reld", "problem": {"size": 3}, "model": {"heads": 1, "regret": True}},
+        slow({"preset": "reld", "problem": {"name": "tsp"}}),
+        slow({"problem": {"size": {"min": 2, "max": 5}}}),
+    ],
+    ids=str,
+)
+def test_steps_that_cannot_be_replayed_follow_the_plain_engine(gpu, changes):
+    plain, fast = (Trainer(tiny(engine=name, **changes), 0, gpu) for name in ("plain", "cuda"))
+    for _ in range(3):
+        assert fast.step() == pytest.approx(plain.step(), rel=2e-3, abs=1e-4)
+        assert (fast.gradient - plain.gradient).norm() <= 2e-3 * plain.gradient.norm()
+
+
 def test_a_plug_ins_python_state_is_not_frozen(gpu):
     registry = Registry((Plugin(Source("", "rising.py", RISING_BASELINE)),))
     changes = {"registry": registry, "problem": {"size": 2}, "train": {"baseline": "rising", "batch_size": 1}}
@@ -102,9 +141,9 @@ def test_a_plug_ins_python_state_is_not_frozen(gpu):
 
 
 @pytest.mark.slow
-def test_pieces_of_two_sizes_replay_to_the_whole_gradient(gpu):
+def test_microbatches_of_two_sizes_replay_to_the_whole_gradient(gpu):
     plain, fast = (Trainer(tiny(engine=name, train={"batch_size": 5}), 0, gpu) for name in ("plain", "cuda"))
-    fast.engine.piece_size = lambda *arguments: 2
+    fast.engine.microbatch_size = lambda *arguments: 2
     for _ in range(4):
         assert fast.step() == pytest.approx(plain.step(), rel=2e-3, abs=1e-4)
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from routelab.config.run import ModelSettings
-from routelab.engines.base import Job
+from routelab.engines.base import RolloutPlan
 from routelab.policy.policy import Policy
-from routelab.problems.base import Context
+from routelab.problems.base import Batch, Context
 
 triton = pytest.importorskip("triton")
 
@@ -37,7 +37,8 @@ def built_kernels(patch, capability, nodes, trajectories, precision, greedy=Fals
     patch.setattr(triton.JITFunction, "run", build)
     policy, engine = Policy("cvrp", ModelSettings(layers=1, **model)), CudaEngine(precision)
     embeddings = engine.encode(policy.encoder, torch.zeros(1, nodes, 3))
-    moves = engine.moves(policy.decoder, embeddings, Job(trajectories, 64, nodes))
+    batch = Batch(torch.rand(1, nodes, 2), torch.ones(1, nodes), torch.ones(1))
+    moves = engine.moves(policy.decoder, embeddings, batch, RolloutPlan(trajectories, 64, nodes))
     node, draw = torch.zeros(1, trajectories, dtype=torch.int64), torch.zeros(1, trajectories)
     index = policy.decoder.query_index(Context(node, node, draw), nodes)
     moves.choose(index, torch.ones(1, trajectories, nodes, dtype=torch.bool), None if greedy else draw)
@@ -69,9 +70,19 @@ def test_the_miscompiled_address_is_recognised():
     "case",
     [
         {"nodes": 101, "trajectories": 100, "precision": "float32"},
+        {"nodes": 101, "trajectories": 100, "precision": "float32", "logit_bias": "learned"},
         *(
             pytest.param(case, marks=pytest.mark.slow)
             for case in (
+                {"nodes": 51, "trajectories": 50, "precision": "float32", "logit_bias": "learned"},
+                {
+                    "nodes": 21,
+                    "trajectories": 20,
+                    "precision": "float32",
+                    "logit_bias": "learned",
+                    "head_width": 8,
+                },
+                {"nodes": 101, "trajectories": 100, "precision": "float32", "glimpse": "mlp"},
                 {"nodes": 21, "trajectories": 1, "precision": "tf32"},
                 {"nodes": 51, "trajectories": 50, "precision": "float32"},
                 {"nodes": 51, "trajectories": 20, "precision": "float32", "heads": 3, "head_width": 5},

@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from routelab.config.run import ModelSettings, TrainSettings
-from routelab.engines.base import Job
+from routelab.engines.base import RolloutPlan
 from routelab.engines.catalogue import make_engine
-from routelab.engines.rollout import roll_out, unit_distances
+from routelab.engines.rollout import roll_out
 from routelab.evaluation.foreign import from_pomo
 from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
-from routelab.training.loss import Samples, log_likelihood, reinforce
+from routelab.training.loss import Reinforce, Samples, log_likelihood
 
 TRACES = ["cvrp_qlast", "cvrp_q1_q2", "cvrp_regret_q2", "tsp_plain", "tsp_regret"]
 
@@ -102,7 +102,7 @@ def test_masks_and_probabilities(trace, engine):
     nodes = batch.demand.shape[1]
     with torch.no_grad():
         embeddings = engine.encode(policy.encoder, policy.problem.node_features(batch))
-        moves = engine.moves(policy.decoder, embeddings, Job(20, 100, trace.allowed.shape[3]))
+        moves = engine.moves(policy.decoder, embeddings, batch, RolloutPlan(20, 100, trace.allowed.shape[3]))
         state = rules.step(batch, rules.start(batch, 20), trace.actions[..., 0].contiguous())
         for move in range(trace.allowed.shape[2]):
             live, allowed = ~rules.finished(state), rules.allowed(batch, state)
@@ -123,10 +123,10 @@ def test_costs_loss_and_gradients(trace, engine):
         engine, trace.policy, trace.batch, range(20), forced=True, draws=draws, may_regret=True
     )
     assert same_moves(rollout.actions, trace.actions)
-    costs = trace.policy.problem.costs(unit_distances(trace.batch), rollout.paths)
+    costs = trace.policy.problem.costs(trace.batch.distances(), rollout.paths)
     torch.testing.assert_close(costs, trace.cost)
     likelihood = log_likelihood(rollout, trace.batch.demand.shape[1], TrainSettings())
-    loss = reinforce(Samples(costs, costs - costs.mean(dim=1, keepdim=True), likelihood))
+    loss = Reinforce(TrainSettings())(Samples(costs, costs - costs.mean(dim=1, keepdim=True), likelihood))
     # A cost's last bit, 1e-6, is multiplied by log-likelihoods near -100.
     torch.testing.assert_close(loss, trace.loss, atol=2e-4, rtol=0)
     loss.backward()
@@ -142,5 +142,5 @@ def test_greedy_tours(trace, engine):
         rollout = roll_out(engine, trace.policy, trace.batch, range(20), forced=True)
     assert same_moves(rollout.actions, trace.greedy_actions)
     torch.testing.assert_close(
-        trace.policy.problem.costs(unit_distances(trace.batch), rollout.paths), trace.greedy_cost
+        trace.policy.problem.costs(trace.batch.distances(), rollout.paths), trace.greedy_cost
     )

@@ -1,4 +1,4 @@
-"""Running out of memory makes the pieces smaller, or says what to lower."""
+"""Running out of memory makes the microbatches smaller, or says what to lower."""
 
 import numpy as np
 import pytest
@@ -31,16 +31,16 @@ def tiny(preset="pomo"):
 
 @pytest.fixture
 def limit_memory(monkeypatch):
-    """Pieces of more than so many instances, and the nth piece, ask for more memory than exists."""
+    """Microbatches of more than so many instances, and the nth one, ask for more memory than exists."""
 
     def limit(instances, nth=None):
         moves, sizes = PlainEngine.moves, []
 
-        def limited(engine, decoder, nodes, job):
+        def limited(engine, decoder, nodes, *rest):
             sizes.append(len(nodes))
             if len(nodes) > instances or len(sizes) == nth:
                 torch.empty(2**60, dtype=torch.uint8)
-            return moves(engine, decoder, nodes, job)
+            return moves(engine, decoder, nodes, *rest)
 
         monkeypatch.setattr(PlainEngine, "moves", limited)
         return sizes
@@ -48,7 +48,7 @@ def limit_memory(monkeypatch):
     return limit
 
 
-def test_halved_pieces_give_the_same_gradient(limit_memory):
+def test_halved_microbatches_give_the_same_gradient(limit_memory):
     whole, split = (Trainer(tiny(), 0, torch.device("cpu")) for _ in range(2))
     metrics = whole.step()
     sizes = limit_memory(7, nth=3)

@@ -103,7 +103,7 @@ def test_a_budget_in_seconds_ends_with_the_step_that_passes_it(tmp_path):
 
 
 @pytest.mark.parametrize("baseline", ["pomo", "critic"])
-def test_pieces_of_a_batch_add_up_to_its_gradient(baseline):
+def test_microbatches_of_a_batch_add_up_to_its_gradient(baseline):
     gradients = []
     for size in (16, 3):
         trainer = Trainer(
@@ -111,7 +111,7 @@ def test_pieces_of_a_batch_add_up_to_its_gradient(baseline):
             0,
             torch.device("cpu"),
         )
-        trainer.engine.piece_size = lambda *arguments, size=size: size
+        trainer.engine.microbatch_size = lambda *arguments, size=size: size
         trainer.step()
         parameters = itertools.chain(trainer.policy.parameters(), trainer.baseline.parameters())
         gradients.append(torch.cat([p.grad.flatten() for p in parameters if p.grad is not None]))

@@ -17,6 +17,7 @@ from routelab.evaluation.policy_files import load_policy
 from routelab.training.loop import train
 from routelab.training.team import joined_team
 from routelab.training.trainer import Trainer
+from tests.training.switches import SWITCHES
 
 STEPS = {
     "pomo": {},
@@ -26,7 +27,7 @@ STEPS = {
     "normalised": {"train": {"baseline": "exponential", "normalise_advantages": True}},
     "one instance, am": {"preset": "am", "train": {"batch_size": 1, "baseline": "none"}},
     "one instance, regret": {"preset": "regret", "train": {"batch_size": 1}},
-}
+} | SWITCHES
 # A bias before a norm has no gradient but rounding, which Adam would blow up without weight decay.
 RUN = {
     "preset": "am",
@@ -107,7 +108,13 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def workers(root):
     run(root / "0" / "resumed", should_stop=stop_after(5))
-    processes = [subprocess.Popen([sys.executable, __file__, str(rank), root]) for rank in range(2)]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.training.test_workers", str(rank), root],
+            cwd=Path(__file__).parents[2],
+        )
+        for rank in range(2)
+    ]
     try:
         assert [process.wait(600) for process in processes] == [0, 0]
     finally:

@@ -7,15 +7,19 @@ import torch
 from torch import Tensor
 
 from routelab.config.run import ModelSettings
-from routelab.engines.base import Engine, Job, Moves
+from routelab.engines.base import Engine, Moves, RolloutPlan
 from routelab.engines.cpu.encoder import encode_layer
-from routelab.engines.cpu.moves import CpuMoves
-from routelab.policy.decoder import Decoder
-from routelab.policy.encoder import Embedding, EncoderLayer
+from routelab.engines.cpu.moves import SplitMoves, folded_moves
+from routelab.engines.fusing import can_fold, can_fold_glimpse
+from routelab.engines.memory import glimpse_floats
+from routelab.engines.plain import PlainMoves
+from routelab.policy.decoder import StepDecoder
+from routelab.policy.encoder import Encoder
+from routelab.problems.base import Batch
 
-PIECE_NODES = 1700  # per thread: enough for efficient matrix products, few enough to stay in cache
-PIECE_TRAJECTORIES = 512
-PIECE_BYTES = 450 * 2**20
+MICROBATCH_NODES = 1700  # per thread: enough for efficient matrix products, few enough to stay in cache
+MICROBATCH_TRAJECTORIES = 512
+MICROBATCH_BYTES = 450 * 2**20
 
 
 def _keep_freed_memory() -> None:
@@ -34,25 +38,28 @@ class CpuEngine(Engine):
         _keep_freed_memory()
         self._spare_records: list[Tensor] = []
 
-    def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
-        return encode_layer(layer, nodes)
+    def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
+        return encode_layer(encoder, features, depth, nodes)
 
-    def encode_first_layer(
-        self, layer: EncoderLayer, nodes: Tensor, embedding: Embedding, features: Tensor
-    ) -> Tensor:
-        return encode_layer(layer, nodes, embedding.factors(features))
+    def moves(self, decoder: StepDecoder, nodes: Tensor, batch: Batch, plan: RolloutPlan) -> Moves:
+        if not can_fold(decoder):
+            return PlainMoves(decoder, nodes, batch, plan)
+        make = folded_moves if can_fold_glimpse(decoder.glimpse) else SplitMoves
+        return make(decoder, nodes, batch, plan, self._spare_records)
 
-    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
-        return CpuMoves(decoder, nodes, job, self._spare_records)
-
-    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+    def microbatch_size(
+        self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device
+    ) -> int:
         table = 2 * nodes * nodes * max(8, model.heads)
         floats = table + 16 * nodes * trajectories
         if torch.is_grad_enabled():
             floats += model.layers * table + 2 * nodes * trajectories * (
-                nodes + model.heads * model.head_width
+                nodes + model.heads * model.head_width + glimpse_floats(model) // 2
             )
         threads = torch.get_num_threads()
         # With few trajectories, more instances must share the fixed cost of each move.
-        wanted = max(PIECE_NODES // nodes, min(PIECE_TRAJECTORIES // trajectories, 4 * PIECE_NODES // nodes))
-        return max(threads, min(threads * wanted, PIECE_BYTES // (4 * floats)))
+        wanted = max(
+            MICROBATCH_NODES // nodes,
+            min(MICROBATCH_TRAJECTORIES // trajectories, 4 * MICROBATCH_NODES // nodes),
+        )
+        return max(threads, min(threads * wanted, MICROBATCH_BYTES // (4 * floats)))

@@ -1,39 +1,50 @@
-"""Turns the records of the sampling pass into the gradients of its tables."""
+"""Turns the records of the sampling pass into the gradients of its tables.
+
+As in the sampling pass, a call without `keys`, or with no group in `table`, does one half of the work.
+`d_glimpses` then leads from the second half to the first.
+"""
 
 from typing import Any
 
 import numpy as np
 from numba import prange
 
-from routelab.engines.cpu.attention_kernels import mean_effect
+from routelab.engines.cpu.attention_kernels import row_sum
+from routelab.engines.cpu.attention_weights import attention_weights, copy_vectors, scale_vectors
 from routelab.engines.cpu.compiling import helper, kernel
 from routelab.engines.cpu.masks import clear, list_open, unite
 from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_and_add, padded, transposed
 from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHT, NO_CHOICE, ROW, offsets
-from routelab.engines.cpu.shares import attention_shares, scale_vectors
 from routelab.engines.cpu.vectors import LANES, LOG2_E, differs, load, splat, store, where
 
 BLOCK = 2 * TILE_HEIGHT  # consecutive moves of a trajectory, which allow nearly the same nodes
 
 
 @helper
-def _unpack(record: Any, weight: Any, glimpse: Any, slopes: Any, mask: Any, d_bias: Any) -> None:
-    """From a record's glimpse onwards: the glimpse, the slopes times the move's weight, and the mask."""
-    for channel in range(len(glimpse)):
-        store(glimpse, channel, load(record, channel))
-    for vector in range(len(slopes)):
+def _unpack(record: Any, weight: Any, glimpse: Any, d_logits: Any, mask: Any) -> None:
+    """From a record's glimpse onwards: the glimpse, d_logits times the move's weight, and the mask."""
+    copy_vectors(glimpse, record[: len(glimpse)])
+    for vector in range(len(d_logits)):
         recorded = load(record, len(glimpse) + vector)
         is_open = differs(recorded, BARRED)
-        slope = where(is_open, recorded * weight, 0)
-        store(slopes, vector, slope)
+        store(d_logits, vector, where(is_open, recorded * weight, 0))
         store(mask, vector, is_open)
-        store(d_bias, vector, load(d_bias, vector) + slope)
+
+
+@helper
+def _add_bias_gradients(header: Any, d_logits: Any, d_bias: Any) -> None:
+    row = int(header[ROW]) if len(d_bias) > 1 else 0
+    for vector in range(len(d_logits)):
+        store(d_bias, (row, vector), load(d_bias, (row, vector)) + load(d_logits, vector))
+    for vector in range(len(d_logits) if len(d_bias) > 1 else 0):
+        at = (int(header[EXTRA_ROW]), vector)
+        store(d_bias, at, load(d_bias, at) + load(d_logits, vector) * header[EXTRA_WEIGHT])
 
 
 @helper
 def _attend_again(header: Any, table: Any, top: Any, nodes: Any, attention: Any, row: int) -> None:
     scores, extra = table[int(header[ROW])], table[int(header[EXTRA_ROW])]
-    attention_shares(scores, extra, header[EXTRA_WEIGHT], top, nodes, attention, row)
+    attention_weights(scores, extra, header[EXTRA_WEIGHT], top, nodes, attention, row)
 
 
 @helper
@@ -48,7 +59,7 @@ def _add_score_gradients(
         store(d_extra, node, load(d_extra, node) + d_score * extra_scale)
 
 
-@kernel("f4[5] f4[4] f4[4] f4[5] f4[3] f4[5] f4[4] f4[4] f4[3]")
+@kernel("f4[5] f4[4] f4[4] f4[5] f4[3] f4[5] f4[4] f4[4] f4[4] f4[5]")
 def add_gradients(
     threads: int,
     table: Any,
@@ -60,17 +71,18 @@ def add_gradients(
     d_values: Any,
     d_keys: Any,
     d_bias: Any,
+    d_glimpses: Any,  # (instance, trajectory, move, channel, lane); empty for whole moves
 ) -> None:
     instances, size, width, _ = values.shape
-    groups, vectors = table.shape[1], d_bias.shape[1]
-    channels = width // groups
+    groups, vectors = table.shape[1], -(-size // LANES)
+    channels = width // max(groups, 1)
     tops, scales, glimpse_start, _ = offsets(groups, width)
     for thread in prange(threads):
         moves, counts = np.empty(weights.shape[2], np.int64), np.empty(BLOCK, np.int64)
         listed = np.empty((BLOCK + 1, (vectors + 1) * LANES), np.uint32)
         masks = np.empty((BLOCK + 1, vectors, LANES), np.float32)  # the last is the block's union
-        slopes = np.zeros((BLOCK, vectors, LANES), np.float32)
-        flat_slopes = slopes.reshape((BLOCK, vectors * LANES))
+        d_logits = np.zeros((BLOCK, vectors, LANES), np.float32)
+        flat_d_logits = d_logits.reshape((BLOCK, vectors * LANES))
         glimpse = np.empty((BLOCK, width, LANES), np.float32)
         d_glimpse = np.zeros((BLOCK, width, LANES), np.float32)
         attention = np.empty((size, BLOCK, LANES), np.float32)
@@ -87,13 +99,23 @@ def add_gradients(
                     for row in range(block):
                         move = moves[start + row]
                         record, weight = log[move, glimpse_start:], weights[i, t, move]
-                        _unpack(record, weight, glimpse[row], slopes[row], masks[row], d_bias[i])
+                        _unpack(record, weight, glimpse[row], d_logits[row], masks[row])
+                        if keys.size:
+                            _add_bias_gradients(log[move, 0], d_logits[row], d_bias[i])
                     for row in range(block):
                         counts[row] = list_open(masks[row], listed[row])
                         unite(masks[BLOCK], masks[row])
                     union = listed[BLOCK, : list_open(masks[BLOCK], listed[BLOCK])]
-                    multiply(d_glimpse, flat_slopes, keys[i], padded(block), padded(width), union)
-                    multiply_and_add(d_keys[i], transposed(flat_slopes), glimpse, union, padded(width), block)
+                    if keys.size:
+                        multiply(d_glimpse, flat_d_logits, keys[i], padded(block), padded(width), union)
+                        multiply_and_add(
+                            d_keys[i], transposed(flat_d_logits), glimpse, union, padded(width), block
+                        )
+                    for row in range(block if d_glimpses.size else 0):
+                        if keys.size:
+                            copy_vectors(d_glimpses[i, t, moves[start + row]], d_glimpse[row])
+                        else:
+                            copy_vectors(d_glimpse[row], d_glimpses[i, t, moves[start + row]])
 
                     for group in range(groups):
                         first = group * channels
@@ -118,7 +140,7 @@ def add_gradients(
                         )
                         for row in range(block):
                             header, nodes = log[moves[start + row], 0], listed[row, : counts[row]]
-                            mean = mean_effect(glimpse[row, first:], d_glimpse[row, first:], channels)
+                            mean = row_sum(glimpse[row, first:], d_glimpse[row, first:], channels)
                             _add_score_gradients(
                                 header, d_table[i, group], mean, nodes, attention, d_attention, row
                             )

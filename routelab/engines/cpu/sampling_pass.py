@@ -1,7 +1,10 @@
 """Chooses one move for every trajectory. It sees tables and masks, and knows no problem's rules.
 
 Per instance, `table` (group, query row, action, lane) holds attention scores in powers of two, `values`
-is (action, channel, lane), and an action's fit is the glimpse times its key, plus its bias.
+is (action, channel, lane), and an action's pre-tanh logit is the glimpse times its key, plus its bias.
+
+Without `keys` a call only attends, and writes `glimpses`. With no group in `table` it reads them, and only
+chooses.
 """
 
 from typing import Any
@@ -9,11 +12,11 @@ from typing import Any
 import numpy as np
 from numba import prange
 
+from routelab.engines.cpu.attention_weights import attention_weights, copy_vectors, scale_vectors
 from routelab.engines.cpu.compiling import helper, kernel
 from routelab.engines.cpu.masks import clear, list_open, read_flags, unite
 from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_row, padded, transposed
 from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHT, NO_CHOICE, ROW, offsets
-from routelab.engines.cpu.shares import attention_shares, scale_vectors
 from routelab.engines.cpu.vectors import (
     LANES,
     LOG2_E,
@@ -29,6 +32,7 @@ from routelab.engines.cpu.vectors import (
     where,
 )
 
+DEAD_END = -1  # as an action: none was allowed
 BLOCK = TILE_HEIGHT  # trajectories that share each load of a value or key
 ALONE_COST = 2.25  # of an action for one trajectory by itself, against its part in a block
 
@@ -39,39 +43,52 @@ def _attend(scores: Any, extra: Any, weight: Any, nodes: Any, attention: Any, ro
     top = splat(-np.inf)
     for node in nodes:
         top = maximum(top, load(scores, node) + weight * load(extra, node))
-    return top, 1 / attention_shares(scores, extra, weight, top, nodes, attention, row)
+    return top, 1 / attention_weights(scores, extra, weight, top, nodes, attention, row)
 
 
 @helper
-def _fit_alone(glimpse: Any, keys: Any, nodes: Any, by_lane: Any, fits: Any) -> None:
+def _score_alone(glimpse: Any, keys: Any, nodes: Any, by_lane: Any, pre_tanh: Any) -> None:
     multiply_row(by_lane, glimpse, transposed(keys), 1, nodes, keys.shape[1])
     for node in nodes:
-        fits[node] = lane_sum(load(by_lane, (0, node)))
+        pre_tanh[node] = lane_sum(load(by_lane, (0, node)))
 
 
 @helper
-def _logits(fits: Any, bias: Any, mask: Any, selectable: Any, sharpness: Any, logits: Any) -> Any:
-    """Turns `fits` into their tanh. Returns the top logit."""
+def _add_bias(pre_tanh: Any, bias: Any, row: int, extra_row: int, weight: Any) -> None:
+    for vector in range(len(pre_tanh)):
+        term = (
+            load(bias, (0, vector))
+            if len(bias) == 1
+            else load(bias, (row, vector)) + weight * load(bias, (extra_row, vector))
+        )
+        store(pre_tanh, vector, load(pre_tanh, vector) + term)
+
+
+@helper
+def _logits(pre_tanh: Any, mask: Any, selectable: Any, sharpness: Any, logits: Any) -> Any:
+    """Turns `pre_tanh` into their tanh. Returns the top logit."""
     for vector in range(len(mask)):
-        store(fits, vector, exp2(minimum((load(fits, vector) + load(bias, vector)) * (2 * LOG2_E), 40)))
+        store(pre_tanh, vector, exp2(minimum(load(pre_tanh, vector) * (2 * LOG2_E), 40)))
     top = splat(-np.inf)
     for vector in range(len(mask)):
-        tanh = 1 - 2 / (load(fits, vector) + 1)
+        tanh = 1 - 2 / (load(pre_tanh, vector) + 1)
         logit = where(load(mask, vector) * load(selectable, vector), tanh * sharpness, -np.inf)
-        store(fits, vector, tanh)
+        store(pre_tanh, vector, tanh)
         store(logits, vector, logit)
         top = maximum(top, logit)
     return lane_max(top)
 
 
 @helper
-def _shares(logits: Any, top: Any, mask: Any, selectable: Any, shares: Any) -> Any:
+def _probabilities(logits: Any, top: Any, mask: Any, selectable: Any, probabilities: Any) -> Any:
     """Unnormalised probabilities. Returns their sum."""
     total = splat(0)
     for vector in range(len(mask)):
-        share = exp2((load(logits, vector) - top) * LOG2_E) * (load(mask, vector) * load(selectable, vector))
-        store(shares, vector, share)
-        total = total + share
+        probability = exp2((load(logits, vector) - top) * LOG2_E) * (
+            load(mask, vector) * load(selectable, vector)
+        )
+        store(probabilities, vector, probability)
+        total = total + probability
     return lane_sum(total)
 
 
@@ -87,26 +104,30 @@ def _first_at_least(numbers: Any, nodes: Any, target: Any, cumulative: bool) -> 
 
 
 @helper
-def _record(record: Any, softmax: Any, glimpse: Any, mask: Any, tanhs: Any, shares: Any, scale: Any) -> None:
-    """`shares` have had their sum taken from the chosen action's."""
-    tops, _, glimpse_start, slopes = offsets(len(softmax) // 2, len(glimpse))
-    for vector in range(len(softmax)):
-        store(record, tops + vector, load(softmax, vector))
-    for channel in range(len(glimpse)):
-        store(record, glimpse_start + channel, load(glimpse, channel))
+def _record_attention(record: Any, row: int, extra_row: int, weight: Any, softmax: Any, glimpse: Any) -> None:
+    record[0, ROW], record[0, EXTRA_ROW], record[0, EXTRA_WEIGHT] = row, extra_row, weight
+    tops, _, glimpse_start, _ = offsets(len(softmax) // 2, len(glimpse))
+    copy_vectors(record[tops:], softmax)
+    copy_vectors(record[glimpse_start:], glimpse)
+
+
+@helper
+def _record_d_logits(d_logits: Any, mask: Any, tanhs: Any, errors: Any, scale: Any) -> None:
+    """`errors` is p - onehot(action), unnormalised."""
     for vector in range(len(mask)):
-        slope = load(shares, vector) * (load(tanhs, vector) * load(tanhs, vector) - 1) * scale
-        store(record, slopes + vector, where(load(mask, vector), slope, BARRED))
+        d_logit = load(errors, vector) * (load(tanhs, vector) * load(tanhs, vector) - 1) * scale
+        store(d_logits, vector, where(load(mask, vector), d_logit, BARRED))
 
 
-@kernel("f4[5] f4[4] f4[4] f4[4] f4[3] i8[2] i8[2] f4[2] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
+@kernel("f4[5] f4[4] f4[4] f4[4] f4[4] f4[4] i8[2] i8[2] f4[2] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
 def choose_moves(
     threads: int,
     table: Any,
     values: Any,
     keys: Any,  # laid out like the values
     turned_keys: Any,  # (instance, action // LANES, channel * lane, action % LANES)
-    bias: Any,  # (instance, action // LANES, action % LANES)
+    bias: Any,  # (instance, query row or 1, action // LANES, action % LANES)
+    glimpses: Any,  # (instance, trajectory, channel, lane); empty for a whole move
     rows: Any,
     extra_rows: Any,
     extra_weights: Any,
@@ -121,8 +142,8 @@ def choose_moves(
     move: int,
 ) -> None:
     instances, trajectories, size = allowed.shape
-    groups, vectors, width = table.shape[1], bias.shape[1], values.shape[2]
-    channels = width // groups
+    groups, vectors, width = table.shape[1], -(-size // LANES), values.shape[2]
+    channels = width // max(groups, 1)
     for thread in prange(threads):
         members, counts = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
         listed = np.empty((BLOCK + 1, (vectors + 1) * LANES), np.uint32)
@@ -132,10 +153,13 @@ def choose_moves(
         softmax = np.empty((BLOCK, 2 * groups, LANES), np.float32)  # tops, then scales
         glimpse = np.zeros((BLOCK, width, LANES), np.float32)
         flat_glimpse = glimpse.reshape((BLOCK, width * LANES))
-        fits = np.zeros((BLOCK, vectors, LANES), np.float32)
-        flat_fits, by_lane = fits.reshape((BLOCK, vectors * LANES)), np.empty((1, size, LANES), np.float32)
-        logits, shares = np.empty_like(selectable), np.empty_like(selectable)
-        flat_logits, flat_shares = logits.reshape(-1), shares.reshape(-1)
+        pre_tanh = np.zeros((BLOCK, vectors, LANES), np.float32)
+        flat_pre_tanh, by_lane = (
+            pre_tanh.reshape((BLOCK, vectors * LANES)),
+            np.empty((1, size, LANES), np.float32),
+        )
+        logits, probabilities = np.empty_like(selectable), np.empty_like(selectable)
+        flat_logits, flat_probabilities = logits.reshape(-1), probabilities.reshape(-1)
         tour = np.int64(thread) * instances * trajectories // threads
         last = (np.int64(thread) + 1) * instances * trajectories // threads
         while tour < last:
@@ -147,12 +171,14 @@ def choose_moves(
                 tour += 1
                 read_flags(allowed[i, t], masks[count])
                 members[count], counts[count] = t, list_open(masks[count], listed[count])
-                if counts[count] > 1:
+                if counts[count] > (keys.size > 0):  # a glimpse sees every trajectory's attention
                     unite(masks[BLOCK], masks[count])
                     count += 1
                     continue
-                actions[i, t], chosen_log_probabilities[i, t] = listed[count, 0], 0
-                if log_probabilities.size:
+                is_open = counts[count] == 1 and listed[count, 0] < choices
+                actions[i, t] = np.int64(listed[count, 0]) if is_open else DEAD_END
+                chosen_log_probabilities[i, t] = 0
+                if log_probabilities.size and is_open:
                     log_probabilities[i, t, listed[count, 0]] = 0
                 if records.size:
                     records[i, t, move, 0, ROW] = NO_CHOICE
@@ -185,21 +211,45 @@ def choose_moves(
                     multiply(glimpse[:, first:], columns, part, padded(count), padded(channels), union)
                 for row in range(count):
                     scale_vectors(glimpse[row, first:], channels, load(softmax, (row, groups + group)))
+            for row in range(count):
+                t = members[row]
+                if groups == 0:
+                    copy_vectors(glimpse[row], glimpses[i, t])
+                elif keys.size == 0:
+                    copy_vectors(glimpses[i, t], glimpse[row])
+                if records.size:
+                    _record_attention(
+                        records[i, t, move],
+                        rows[i, t],
+                        extra_rows[i, t],
+                        extra_weights[i, t],
+                        softmax[row],
+                        glimpse[row],
+                    )
+                    d_logits = records[i, t, move, records.shape[3] - vectors :]
+                    for vector in range(vectors if keys.size == 0 else 0):
+                        store(d_logits, vector, where(load(masks, (row, vector)), 0, BARRED))
+            if keys.size == 0:
+                continue
+
             if open_actions * ALONE_COST < BLOCK * size:
                 for row in range(count):
-                    _fit_alone(glimpse[row:], keys[i], listed[row, : counts[row]], by_lane, flat_fits[row])
+                    _score_alone(
+                        glimpse[row:], keys[i], listed[row, : counts[row]], by_lane, flat_pre_tanh[row]
+                    )
             else:  # here the lanes hold eight actions
                 multiply(
-                    fits, flat_glimpse, transposed(turned_keys[i]), padded(count), vectors, width * LANES
+                    pre_tanh, flat_glimpse, transposed(turned_keys[i]), padded(count), vectors, width * LANES
                 )
 
             for row in range(count):
                 t, mask = members[row], masks[row]
                 nodes = listed[row, : counts[row] - (listed[row, counts[row] - 1] >= choices)]
-                top = _logits(fits[row], bias[i], mask, selectable, sharpness, logits)
-                total = _shares(logits, top, mask, selectable, shares)
+                _add_bias(pre_tanh[row], bias[i], rows[i, t], extra_rows[i, t], extra_weights[i, t])
+                top = _logits(pre_tanh[row], mask, selectable, sharpness, logits)
+                total = _probabilities(logits, top, mask, selectable, probabilities)
                 if draws.size:
-                    action = _first_at_least(flat_shares, nodes, draws[i, t] * total, True)
+                    action = _first_at_least(flat_probabilities, nodes, draws[i, t] * total, True)
                 else:
                     action = _first_at_least(flat_logits, nodes, top, False)
                 actions[i, t] = action
@@ -209,8 +259,6 @@ def choose_moves(
                         log_probabilities[i, t, choice] = flat_logits[choice] - normaliser
                 if records.size:
                     chosen_log_probabilities[i, t] = flat_logits[action] - top - np.log(total)
-                    record = records[i, t, move]
-                    record[0, ROW], record[0, EXTRA_ROW] = rows[i, t], extra_rows[i, t]
-                    record[0, EXTRA_WEIGHT] = extra_weights[i, t]
-                    flat_shares[action] -= total
-                    _record(record, softmax[row], glimpse[row], mask, fits[row], shares, sharpness / total)
+                    flat_probabilities[action] -= total
+                    d_logits = records[i, t, move, records.shape[3] - vectors :]
+                    _record_d_logits(d_logits, mask, pre_tanh[row], probabilities, sharpness / total)

@@ -12,7 +12,7 @@ from triton import cdiv
 
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import ModelSettings
-from routelab.engines.base import Engine, Job, Moves
+from routelab.engines.base import Engine, Moves, RolloutPlan, check_ending
 from routelab.engines.cuda.compiling import compiled
 from routelab.engines.cuda.graphs import Card, Loop, Recording
 from routelab.engines.cuda.launching import MAX_HEAD_WIDTH, padded
@@ -20,18 +20,20 @@ from routelab.engines.cuda.moves import BLOCK, CudaMoves, View
 from routelab.engines.cuda.norm import AddAndNormalise
 from routelab.engines.cuda.tiles import WORD_BITS, packed
 from routelab.engines.draws import KeyedDraws
-from routelab.engines.memory import piece_bytes
+from routelab.engines.fusing import can_fold, is_stock
+from routelab.engines.memory import glimpse_floats, microbatch_bytes
+from routelab.engines.plain import PlainMoves
 from routelab.errors import InputError
-from routelab.policy.decoder import Decoder
-from routelab.policy.encoder import EncoderLayer, InstanceNorm
+from routelab.policy.decoder import StepDecoder
+from routelab.policy.encoder import Encoder, EncoderLayer, InstanceNorm, attend
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
 
-KEPT_ROUTINES = 2  # each holds its memory, and a batch's pieces come in two sizes at most
-PIECE_TRAJECTORIES = 2**17  # enough to fill a card; more would only take memory from runs that share it
-PIECE_NODES = 2**17
+KEPT_ROUTINES = 2  # each holds its memory, and a batch's microbatches come in two sizes at most
+MICROBATCH_TRAJECTORIES = 2**17  # enough to fill a card; more would only take memory from runs that share it
+MICROBATCH_NODES = 2**17
 # Plug-ins of these kinds may keep state in Python, which a replay would freeze, or read tensors on the host.
-UNREPLAYABLE = ("encoder", "query_term", "baseline", "loss")
+UNREPLAYABLE = ("policy", "features", "encoder", "query_term", "glimpse", "logit_bias", "baseline", "loss")
 
 
 @dataclass
@@ -41,6 +43,7 @@ class _Routine:
     calls: int = 0
     card: Card | None = None
     recording: Recording | None = None
+    checks: list[Callable[[], None]] = field(default_factory=list)  # they wait for the device after a replay
     compiled_steps: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
 
 
@@ -68,27 +71,40 @@ class CudaEngine(Engine):
         if any(part.plugin for kind in UNREPLAYABLE for part in registry.parts_of(kind).values()):
             self.replays = False
 
-    def encode_layer(self, layer: EncoderLayer, nodes: Tensor) -> Tensor:
+    def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
+        layer: Any = encoder.layers[depth]
+        norms = [layer.attention_norm, layer.feed_forward_norm] if is_stock(layer, EncoderLayer) else [None]
+        if not all(is_stock(norm, InstanceNorm) for norm in norms):
+            return super().encode_layer(encoder, features, depth, nodes)
         first, second = layer.attention_norm, layer.feed_forward_norm
-        if not isinstance(first, InstanceNorm):
-            return super().encode_layer(layer, nodes)
-        nodes = AddAndNormalise.apply(nodes, layer.attention(nodes), first.weight, first.bias)
+        nodes = AddAndNormalise.apply(
+            nodes, attend(layer.attention, nodes, features), first.weight, first.bias
+        )
         update = layer.contract(layer.expand(nodes).relu())
         encoded: Tensor = AddAndNormalise.apply(nodes, update, second.weight, second.bias)
         return encoded
 
-    def moves(self, decoder: Decoder, nodes: Tensor, job: Job) -> Moves:
+    def moves(self, decoder: StepDecoder, nodes: Tensor, batch: Batch, plan: RolloutPlan) -> Moves:
+        if not can_fold(decoder):
+            return PlainMoves(decoder, nodes, batch, plan)
         if decoder.settings.head_width > MAX_HEAD_WIDTH:
             raise InputError(f"model.head_width: the cuda engine goes up to {MAX_HEAD_WIDTH}; choose plain")
-        return CudaMoves(decoder, nodes, job, self.precision)
+        return CudaMoves(decoder, nodes, batch, plan, self.precision)
 
-    @torch.no_grad()
     def play(
         self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
     ) -> Tensor:
+        if isinstance(moves, CudaMoves) and not moves.glimpse:
+            return self._play_in_blocks(policy, batch, moves, state, made, draws)
+        self.replays = False  # autograd follows each move, so no graph can stand for them all
+        return super().play(policy, batch, moves, state, made, draws)
+
+    @torch.no_grad()
+    def _play_in_blocks(
+        self, policy: Policy, batch: Batch, moves: CudaMoves, state: Any, made: int, draws: KeyedDraws | None
+    ) -> Tensor:
         """Always returns max_moves in all, so that no shape depends on the tours."""
-        assert isinstance(moves, CudaMoves)
-        count = moves.job.max_moves - made
+        count = moves.plan.max_moves - made
         table = None if draws is None else draws.between(made, made + moves.capacity)
         # Every block of moves starts from these tensors and writes its outcome back into them.
         carried = tree_map(torch.clone, (state, _view(policy, batch, state)))
@@ -105,10 +121,14 @@ class CudaEngine(Engine):
             done.copy_(policy.rules.finished(state).all())
 
         loop = Loop(least=cdiv(batch.demand.shape[1] - made, BLOCK), most=cdiv(count, BLOCK), done=done)
+        check = partial(check_ending, policy, moves.dead_end, carried[0])
         if self._routine and self._routine.recording:
             self._routine.recording.add_loop(loop, block)
+            if policy.settings.registry.find("problem", policy.problem_name).plugin:
+                self._routine.checks.append(check)
         else:
             loop.run(block)
+            check()
         return moves.actions(count)
 
     def _step_function(self, policy: Policy, batch: Batch, state: Any) -> Callable[..., Any]:
@@ -147,15 +167,20 @@ class CudaEngine(Engine):
                     return work(*inputs)
             routine.recording, self.recording = Recording(routine.card), True
             routine.recording.capture(work, inputs)
-        return routine.recording.replay(inputs)
+        result = routine.recording.replay(inputs)
+        for check in routine.checks:
+            check()
+        return result
 
-    def piece_size(self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device) -> int:
+    def microbatch_size(
+        self, model: ModelSettings, nodes: int, trajectories: int, device: torch.device
+    ) -> int:
         channels, moves = model.heads * padded(model.head_width), (4 if model.regret else 2) * nodes
         per_layer = nodes * (6 * model.width + 5 * channels + 2 * model.feed_forward)
         if torch.is_grad_enabled():
-            record = 2 * channels + nodes + WORD_BITS + model.heads + 24
+            record = 2 * channels + nodes + WORD_BITS + model.heads + 24 + glimpse_floats(model)
             floats = moves * trajectories * record + (model.layers + 2) * per_layer
         else:
             floats = trajectories * (channels + 4 * nodes + 12 * moves) + 8 * nodes * nodes + 2 * per_layer
-        wanted = min(PIECE_TRAJECTORIES // trajectories, PIECE_NODES // nodes)
-        return max(1, min(wanted, piece_bytes(device) // (4 * floats)))
+        wanted = min(MICROBATCH_TRAJECTORIES // trajectories, MICROBATCH_NODES // nodes)
+        return max(1, min(wanted, microbatch_bytes(device) // (4 * floats)))

@@ -14,11 +14,11 @@ LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
-def _slopes(
+def _d_logits(
     logits: tensor, logit_norms: tensor, taken: tensor, weights: tensor, record: tensor, real: tensor,
     action: tensor, width: tensor, sharpness: tensor,
 ) -> tensor:  # fmt: skip
-    """(record, action): the loss's derivative by each fit."""
+    """(record, action): the loss's derivative by each pre-tanh logit."""
     logit = tl.load(
         logits + record[:, None] * width + action, real[:, None] & (action < width), -float("inf")
     )
@@ -44,39 +44,51 @@ def glimpse_gradients(
         d_glimpse = tl.zeros([ROWS, SPAN], tl.float32)
         for first in range(0, actions, TILE):
             action = first + tl.arange(0, TILE)
-            slopes = _slopes(
+            d_logits = _d_logits(
                 logits, logit_norms, taken, weights, record, real, action[None, :], words * WORD, sharpness
             )
             place = (instance * actions + action[:, None]) * CHANNELS + channel
             key = tl.load(logit_keys + place, action[:, None] < actions, 0.0)
-            d_glimpse += tl.dot(slopes, key, input_precision=DOT)
+            d_glimpse += tl.dot(d_logits, key, input_precision=DOT)
         tl.store(d_glimpses + record[:, None] * CHANNELS + channel, d_glimpse, real[:, None])
 
 
 @triton.jit(do_not_specialize=SIZES)
 def logit_key_gradients(
     glimpses: tensor, logits: tensor, logit_norms: tensor, taken: tensor, weights: tensor,
-    d_logit_keys: tensor, d_bias: tensor, made: tensor, slots: tensor, trajectories: tensor, actions: tensor,
-    words: tensor, sharpness: tensor, CHANNELS: tl.constexpr, SPAN: tl.constexpr, ROWS: tl.constexpr,
-    TILE: tl.constexpr, DOT: tl.constexpr,
+    rows: tensor, extra_rows: tensor, extra_weights: tensor, d_logit_keys: tensor, d_bias: tensor,
+    made: tensor, slots: tensor, trajectories: tensor, query_rows: tensor, actions: tensor, words: tensor,
+    sharpness: tensor, BIAS_ROWS: tl.constexpr, CHANNELS: tl.constexpr, SPAN: tl.constexpr,
+    ROWS: tl.constexpr, TILE: tl.constexpr, DOT: tl.constexpr,
 ) -> None:  # fmt: skip
     instance, count = tl.program_id(0).to(tl.int64), tl.load(made) * trajectories
     span = tl.program_id(2) % (CHANNELS // SPAN)
     channel = span * SPAN + tl.arange(0, SPAN)[None, :]
     action = tl.program_id(2) // (CHANNELS // SPAN) * TILE + tl.arange(0, TILE)
-    d_key, all_slopes = tl.zeros([TILE, SPAN], tl.float32), tl.zeros([ROWS, TILE], tl.float32)
+    d_key, d_shared = tl.zeros([TILE, SPAN], tl.float32), tl.zeros([ROWS, TILE], tl.float32)
     for start in range(tl.program_id(1) * ROWS, count, tl.num_programs(1) * ROWS):
         number = start + tl.arange(0, ROWS)
         record, real = instance * slots * trajectories + number, number < count
-        slopes = _slopes(
+        d_logits = _d_logits(
             logits, logit_norms, taken, weights, record, real, action[None, :], words * WORD, sharpness
         )
         glimpse = tl.load(glimpses + record[:, None] * CHANNELS + channel, real[:, None], 0.0)
-        d_key += tl.dot(tl.trans(slopes), glimpse, input_precision=DOT)
-        all_slopes += slopes
+        d_key += tl.dot(tl.trans(d_logits), glimpse, input_precision=DOT)
+        if BIAS_ROWS:
+            table, adds = (
+                d_bias + instance * query_rows * actions + action[None, :],
+                (d_logits != 0) & (span == 0),
+            )
+            row, extra_row = tl.load(rows + record, real, 0), tl.load(extra_rows + record, real, 0)
+            d_extra = tl.load(extra_weights + record, real, 0.0)[:, None] * d_logits
+            tl.atomic_add(table + row[:, None] * actions, d_logits, adds, sem="relaxed")
+            tl.atomic_add(table + extra_row[:, None] * actions, d_extra, adds, sem="relaxed")
+        else:
+            d_shared += d_logits
     own, exists = instance * actions + action, action < actions
     tl.atomic_add(d_logit_keys + own[:, None] * CHANNELS + channel, d_key, exists[:, None], sem="relaxed")
-    tl.atomic_add(d_bias + own, tl.sum(all_slopes, 0), exists & (span == 0), sem="relaxed")
+    if not BIAS_ROWS:
+        tl.atomic_add(d_bias + own, tl.sum(d_shared, 0), exists & (span == 0), sem="relaxed")
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -112,9 +124,9 @@ def attention_gradients(
         allowed = allowed_tile(masks, record[None, :], real[None, :], words, first, offsets, TILE)
         score = tl.dot(key, tl.trans(query), input_precision=DOT)
         score -= tl.load(score_norms + record * HEADS + head, real, 0.0)[None, :]
-        shares = tl.exp2(tl.where(allowed, score, -float("inf")))
-        d_value += tl.dot(shares, d_glimpse, input_precision=DOT)
-        d_score = shares * (tl.dot(value, tl.trans(d_glimpse), input_precision=DOT) - d_mean[None, :])
+        attention = tl.exp2(tl.where(allowed, score, -float("inf")))
+        d_value += tl.dot(attention, d_glimpse, input_precision=DOT)
+        d_score = attention * (tl.dot(value, tl.trans(d_glimpse), input_precision=DOT) - d_mean[None, :])
         d_key += tl.dot(d_score, query, input_precision=DOT)
         d_query = LN_2 * tl.dot(tl.trans(d_score), key, input_precision=DOT)
 

@@ -1,6 +1,7 @@
 """Folds the decoder into per-instance tables, and runs the two passes over them."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,10 +9,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 from triton import cdiv
 
-from routelab.engines.base import Job
+from routelab.engines.base import RolloutPlan
 from routelab.engines.cuda import gradient_pass, launching, sampling_pass
 from routelab.engines.cuda.tiles import WORD_BITS, packed
-from routelab.policy.decoder import Decoder, QueryIndex
+from routelab.engines.fusing import can_fold_glimpse
+from routelab.engines.split_glimpse import SplitGlimpse, logit_keys
+from routelab.policy.decoder import Decoder, Memory, QueryIndex
+from routelab.problems.base import Batch
 
 BLOCK = 8  # moves between two looks at whether all tours have ended
 
@@ -22,8 +26,8 @@ class Tables(NamedTuple):
     queries: Tensor  # (instance, row, channel), scaled so that scores are in powers of two
     keys: Tensor  # (instance, action, channel)
     values: Tensor
-    logit_keys: Tensor  # likewise: the decoder's output matrix is folded in
-    bias: Tensor  # (instance, action)
+    logit_keys: Tensor  # likewise once the glimpse is folded in, else as wide as the glimpse
+    bias: Tensor  # (instance, row or 1, action)
 
 
 class View(NamedTuple):
@@ -35,20 +39,30 @@ class View(NamedTuple):
     mask: Tensor
 
 
-def _fold(decoder: Decoder, nodes: Tensor) -> Tables:
-    settings, (memory, bias) = decoder.settings, decoder.fold(nodes)
-    spare = launching.padded(settings.head_width) - settings.head_width
-    queries = memory.queries * (math.log2(math.e) / math.sqrt(settings.head_width))
-    parts = [queries, memory.keys, memory.values, memory.logit_keys]
-    if spare:
-        parts = [pad(part.unflatten(2, (settings.heads, -1)), (0, spare)).flatten(2) for part in parts]
-    return Tables(*(part.contiguous() for part in (*parts, bias)))
+def _padded_heads(channels: Tensor, heads: int) -> Tensor:
+    by_head = channels.unflatten(-1, (heads, -1))
+    spare = launching.padded(by_head.shape[-1]) - by_head.shape[-1]
+    return (pad(by_head, (0, spare)).flatten(-2) if spare else channels).contiguous()
+
+
+def _tables(decoder: Decoder, memory: Memory, *, folded: bool) -> Tables:
+    heads, head_width = decoder.settings.heads, decoder.settings.head_width
+    queries = memory.queries * (math.log2(math.e) / math.sqrt(head_width))
+    attention = (_padded_heads(part, heads) for part in (queries, memory.keys, memory.values))
+    keys = _padded_heads(memory.logit_keys, heads) if folded else logit_keys(decoder, memory)
+    bias = keys.new_zeros(len(keys), 1, keys.shape[1]) if memory.bias is None else memory.bias.contiguous()
+    return Tables(*attention, keys, bias)  # type: ignore[call-arg]
 
 
 class CudaMoves:
-    def __init__(self, decoder: Decoder, nodes: Tensor, job: Job, precision: str) -> None:
-        self.job, self.tables = job, _fold(decoder, nodes)
-        self.capacity = cdiv(job.max_moves, BLOCK) * BLOCK
+    def __init__(
+        self, decoder: Decoder, nodes: Tensor, batch: Batch, plan: RolloutPlan, precision: str
+    ) -> None:
+        folded = can_fold_glimpse(decoder.glimpse)
+        memory = decoder.fold(nodes, batch) if folded else decoder.prepare(nodes, batch)
+        self.plan, self.tables = plan, _tables(decoder, memory, folded=folded)
+        self.dead_end = nodes.new_zeros((), dtype=torch.int32)
+        self.capacity = cdiv(plan.max_moves, BLOCK) * BLOCK
         self.made = nodes.new_zeros((), dtype=torch.int32)
         instances, actions, channels = self.tables.keys.shape
         heads, words = decoder.settings.heads, cdiv(actions, WORD_BITS)
@@ -56,7 +70,7 @@ class CudaMoves:
         slots = self.capacity if torch.is_grad_enabled() else 1
 
         def records(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return nodes.new_empty((instances, slots, job.trajectories, *shape), dtype=dtype)
+            return nodes.new_empty((instances, slots, plan.trajectories, *shape), dtype=dtype)
 
         # Everything that the kernels take, under their parameters' names.
         self.known: dict[str, Any] = {
@@ -70,21 +84,34 @@ class CudaMoves:
             "logits": records(words * WORD_BITS),
             "logit_norms": records(),
             "chosen": records().zero_(),
-            "taken": nodes.new_zeros((instances, self.capacity, job.trajectories), dtype=torch.int32),
+            "taken": nodes.new_zeros((instances, self.capacity, plan.trajectories), dtype=torch.int32),
             "made": self.made,
+            "dead_end": self.dead_end,
             "moves": self.capacity,
             "slots": slots,
-            "trajectories": job.trajectories,
+            "trajectories": plan.trajectories,
             "query_rows": self.tables.queries.shape[1],
             "actions": actions,
-            "choices": job.choices,
+            "choices": plan.choices,
             "words": words,
-            "sharpness": decoder.settings.logit_clip / job.temperature,
+            "sharpness": decoder.settings.logit_clip / plan.temperature,
+            "BIAS_ROWS": self.tables.bias.shape[1] > 1,
             "HEADS": heads,
             "HEAD": channels // heads,
             "CHANNELS": channels,
             "DOT": launching.DOTS[precision],
         }
+        # What the kernels after the attention take in its place.
+        self.after_attention: dict[str, Any] = {}
+        self.glimpse: SplitGlimpse | None = None
+        if not folded:
+            width = self.tables.logit_keys.shape[2]
+            self.after_attention = {"glimpses": records(width), "HEADS": 1, "HEAD": width, "CHANNELS": width}
+            out_weight, gradients = (
+                _padded_heads(decoder.out.weight, heads),
+                partial(_from_glimpses, self.known),
+            )
+            self.glimpse = SplitGlimpse(decoder, memory, out_weight, self.tables[:3], gradients)
 
     def choose_ahead(self, view: View, draws: Tensor | None, ahead: int) -> Tensor:
         """Makes move `made + ahead`, given (move, instance, trajectory) draws. The caller advances `made`."""
@@ -92,11 +119,18 @@ class CudaMoves:
         known = self.known | {name: field.contiguous() for name, field in view._asdict().items()}
         known |= {"ahead": ahead, "out": action, "GREEDY": draws is None}
         known |= {"draws": draws, "draw_stride": 0 if draws is None else draws.stride(0)}
-        for kernel, heads in ((sampling_pass.attend, known["HEADS"]), (sampling_pass.choose, 1)):
-            tiles = _tile_sizes(kernel, self.job.trajectories, known)
-            grid = (len(action), cdiv(self.job.trajectories, tiles["ROWS"]), heads)
-            launching.launch(kernel, grid, known | tiles)
+        self._sample(sampling_pass.attend, known, known["HEADS"])
+        if self.glimpse:
+            slot = int(self.made) % known["slots"]
+            glimpse = self.glimpse(known["glimpses"][:, slot].clone(), QueryIndex(*view[:3]))
+            self.after_attention["glimpses"][:, slot] = glimpse
+        self._sample(sampling_pass.choose, known | self.after_attention, 1)
         return action
+
+    def _sample(self, kernel: Any, known: dict[str, Any], heads: int) -> None:
+        tiles = _tile_sizes(kernel, self.plan.trajectories, known)
+        grid = (len(known["out"]), cdiv(self.plan.trajectories, tiles["ROWS"]), heads)
+        launching.launch(kernel, grid, known | tiles)
 
     def choose(self, index: QueryIndex, allowed: Tensor, draw: Tensor | None) -> Tensor:
         if self.made == self.capacity:
@@ -110,7 +144,7 @@ class CudaMoves:
         self.choose_ahead(View(*index, packed(allowed)), None, 0)
         slot = (self.made % self.known["slots"]).view(1)
         logits, norms = (self.known[name].index_select(1, slot)[:, 0] for name in ("logits", "logit_norms"))
-        log_probabilities: Tensor = logits[..., : self.job.choices] - norms[..., None]
+        log_probabilities: Tensor = logits[..., : self.plan.choices] - norms[..., None]
         return log_probabilities
 
     def actions(self, count: int) -> Tensor:
@@ -121,7 +155,8 @@ class CudaMoves:
 
     def chosen_log_probabilities(self) -> Tensor:
         """Has `capacity` moves, with 0 past those made."""
-        chosen: Tensor = _GradientPass.apply(self.known, *self.tables)
+        inputs = (*self.tables[3:], *(self.glimpse.glimpses if self.glimpse else self.tables[:3]))
+        chosen: Tensor = _GradientPass.apply(self.known | self.after_attention, bool(self.glimpse), *inputs)
         return chosen.mT
 
 
@@ -129,31 +164,45 @@ def _tile_sizes(kernel: Any, rows: int, known: dict[str, Any]) -> dict[str, int]
     return launching.tile_sizes(kernel, rows, known["actions"], known["HEADS"], known["HEAD"])
 
 
+def _gradients(kernels: list[Any], names: tuple[str, ...], known: dict[str, Any]) -> list[Tensor]:
+    """Those of the named tables, from these kernels of the gradient pass."""
+    gradients = {f"d_{name}": torch.zeros_like(known[name]) for name in names}
+    instances, records = len(known["chosen"]), known["chosen"][0].numel()
+    for kernel in kernels:
+        tiles = _tile_sizes(kernel, records, known)
+        parts = known["CHANNELS"] // tiles["SPAN"] if "SPAN" in kernel.arg_names else known["HEADS"]
+        if kernel is not gradient_pass.glimpse_gradients:  # which loops over the actions
+            parts *= cdiv(known["actions"], tiles["TILE"])
+        turns = min(cdiv(launching.PROGRAMS, instances * parts), cdiv(records, 8 * tiles["ROWS"]))
+        launching.launch(kernel, (instances, turns, parts), known | gradients | tiles)
+    return list(gradients.values())
+
+
+def _attention_gradients(known: dict[str, Any]) -> list[Tensor]:
+    return _gradients([gradient_pass.attention_gradients], Tables._fields[:3], known)
+
+
+def _from_glimpses(known: dict[str, Any], d_attended: list[Tensor]) -> list[Tensor]:
+    d_glimpses = torch.empty_like(known["glimpses"])
+    d_glimpses[:, : len(d_attended)] = torch.stack(d_attended, dim=1)
+    return _attention_gradients(known | {"d_glimpses": d_glimpses})
+
+
 class _GradientPass(torch.autograd.Function):
-    """Connects the log-probabilities of the sampling pass to the tables."""
+    """Connects the log-probabilities to the tables, and to any glimpses that the choices read."""
 
     @staticmethod
-    def forward(ctx: Any, known: dict[str, Any], *tables: Tensor) -> Tensor:
-        ctx.known = known
+    def forward(ctx: Any, known: dict[str, Any], reads_glimpses: bool, *inputs: Tensor) -> Tensor:
+        ctx.known, ctx.glimpses = known, len(inputs) - 2 if reads_glimpses else 0
         chosen: Tensor = known["chosen"].clone()
         return chosen
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = {f"d_{name}": torch.zeros_like(ctx.known[name]) for name in Tables._fields}
-        known = ctx.known | gradients | {"weights": weights.contiguous()}
-        known["d_glimpses"] = torch.empty_like(known["glimpses"])
+        d_glimpses = torch.empty_like(ctx.known["glimpses"])
+        known = ctx.known | {"weights": weights.contiguous(), "d_glimpses": d_glimpses}
         del ctx.known  # frees the records before the encoder's backward pass
-        instances, records = len(weights), weights[0].numel()
-        for kernel in (
-            gradient_pass.glimpse_gradients,
-            gradient_pass.logit_key_gradients,
-            gradient_pass.attention_gradients,
-        ):
-            tiles = _tile_sizes(kernel, records, known)
-            parts = known["CHANNELS"] // tiles["SPAN"] if "SPAN" in kernel.arg_names else known["HEADS"]
-            if kernel is not gradient_pass.glimpse_gradients:  # which loops over the actions
-                parts *= cdiv(known["actions"], tiles["TILE"])
-            turns = min(cdiv(launching.PROGRAMS, instances * parts), cdiv(records, 8 * tiles["ROWS"]))
-            launching.launch(kernel, (instances, turns, parts), known | tiles)
-        return None, *gradients.values()
+        kernels = [gradient_pass.glimpse_gradients, gradient_pass.logit_key_gradients]
+        gradients = _gradients(kernels, Tables._fields[3:], known)
+        rest = d_glimpses.unbind(1)[: ctx.glimpses] if ctx.glimpses else _attention_gradients(known)
+        return None, None, *gradients, *rest

@@ -52,9 +52,9 @@ def attend(
         allowed = allowed_tile(mask, now[:, None], real[:, None], words, first, offsets[None, :], TILE)
         score = tl.where(allowed, tl.dot(query, tl.trans(key), input_precision=DOT), -float("inf"))
         higher = tl.maximum(top, tl.max(score, 1))
-        shares, fade = tl.exp2(score - higher[:, None]), tl.exp2(top - higher)
-        glimpse = glimpse * fade[:, None] + tl.dot(shares, value, input_precision=DOT)
-        top, total = higher, total * fade + tl.sum(shares, 1)
+        weights, fade = tl.exp2(score - higher[:, None]), tl.exp2(top - higher)
+        glimpse = glimpse * fade[:, None] + tl.dot(weights, value, input_precision=DOT)
+        top, total = higher, total * fade + tl.sum(weights, 1)
     total = tl.where(real, total, 1.0)
     tl.store(glimpses + record[:, None] * CHANNELS + channel, glimpse / total[:, None], real[:, None])
     tl.store(score_norms + record * HEADS + head, top + tl.log2(total), real)
@@ -68,11 +68,12 @@ def _comparable(logit: tensor) -> tensor:
 
 @triton.jit(do_not_specialize=[*SIZES, "choices", "draw_stride", "moves"])
 def choose(
-    logit_keys: tensor, bias: tensor, mask: tensor, draws: tensor, glimpses: tensor, logits: tensor,
-    logit_norms: tensor, chosen: tensor, taken: tensor, out: tensor, made: tensor, ahead: tensor,
-    slots: tensor, trajectories: tensor, actions: tensor, words: tensor, choices: tensor, draw_stride: tensor,
-    moves: tensor, sharpness: tensor, GREEDY: tl.constexpr, CHANNELS: tl.constexpr, SPAN: tl.constexpr,
-    ROWS: tl.constexpr, TILE: tl.constexpr, DOT: tl.constexpr,
+    logit_keys: tensor, bias: tensor, row: tensor, extra_row: tensor, extra_weight: tensor, mask: tensor,
+    draws: tensor, glimpses: tensor, logits: tensor, logit_norms: tensor, chosen: tensor, taken: tensor,
+    out: tensor, dead_end: tensor, made: tensor, ahead: tensor, slots: tensor, trajectories: tensor,
+    query_rows: tensor, actions: tensor, words: tensor, choices: tensor, draw_stride: tensor, moves: tensor,
+    sharpness: tensor, GREEDY: tl.constexpr, BIAS_ROWS: tl.constexpr, CHANNELS: tl.constexpr,
+    SPAN: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr, DOT: tl.constexpr,
 ) -> None:  # fmt: skip
     """The logits of a tile of trajectories, and then their actions."""
     instance = tl.program_id(0).to(tl.int64)
@@ -86,16 +87,25 @@ def choose(
     top, total = tl.full([ROWS], LOWEST, tl.float32), tl.zeros([ROWS], tl.float32)
     for first in range(0, actions, TILE):
         action = first + offsets
-        fit = tl.zeros([ROWS, TILE], tl.float32)
+        pre_tanh = tl.zeros([ROWS, TILE], tl.float32)
         for start in range(0, CHANNELS, SPAN):
             channel = start + tl.arange(0, SPAN)[None, :]
             glimpse = tl.load(glimpses + record[:, None] * CHANNELS + channel, real[:, None], 0.0)
             place = (instance * actions + action[:, None]) * CHANNELS + channel
             key = tl.load(logit_keys + place, action[:, None] < actions, 0.0)
-            fit += tl.dot(glimpse, tl.trans(key), input_precision=DOT)
-        fit += tl.load(bias + instance * actions + action, action < actions, 0.0)[None, :]
-        decay = tl.exp(-2 * tl.abs(fit))
-        tanh = tl.where(fit < 0, decay - 1, 1 - decay) / (1 + decay)
+            pre_tanh += tl.dot(glimpse, tl.trans(key), input_precision=DOT)
+        if BIAS_ROWS:
+            table, exists = (
+                bias + instance * query_rows * actions + action[None, :],
+                action[None, :] < actions,
+            )
+            pre_tanh += tl.load(table + tl.load(row + now, real, 0)[:, None] * actions, exists, 0.0)
+            extra = tl.load(table + tl.load(extra_row + now, real, 0)[:, None] * actions, exists, 0.0)
+            pre_tanh += tl.load(extra_weight + now, real, 0.0)[:, None] * extra
+        else:
+            pre_tanh += tl.load(bias + instance * actions + action, action < actions, 0.0)[None, :]
+        decay = tl.exp(-2 * tl.abs(pre_tanh))
+        tanh = tl.where(pre_tanh < 0, decay - 1, 1 - decay) / (1 + decay)
         allowed = allowed_tile(mask, now[:, None], real[:, None], words, first, offsets[None, :], TILE)
         logit = tl.where(allowed & (action[None, :] < choices), sharpness * tanh, -float("inf"))
         tl.store(own_logits + action[None, :], logit, real[:, None] & (action[None, :] < width))
@@ -112,16 +122,17 @@ def choose(
         column = first + offsets[None, :]
         stored = tl.load(own_logits + column, real[:, None] & (column < width), -float("inf"))
         below = _comparable(stored) - top[:, None]
-        shares = tl.exp(below)
+        probabilities = tl.exp(below)
         if GREEDY:
-            fits = below == 0
+            is_pick = below == 0
         else:
-            fits = (shares > 0) & (passed[:, None] + tl.cumsum(shares, 1) >= wanted[:, None])
-            passed += tl.sum(shares, 1)
-        earliest = tl.minimum(earliest, tl.min(tl.where(fits, column, width), 1))
-        last = tl.maximum(last, tl.max(tl.where(shares > 0, column, 0), 1))
+            is_pick = (probabilities > 0) & (passed[:, None] + tl.cumsum(probabilities, 1) >= wanted[:, None])
+            passed += tl.sum(probabilities, 1)
+        earliest = tl.minimum(earliest, tl.min(tl.where(is_pick, column, width), 1))
+        last = tl.maximum(last, tl.max(tl.where(probabilities > 0, column, 0), 1))
     pick = tl.minimum(earliest, last)  # rounding may leave the cumulative sum short of the draw
 
+    tl.store(dead_end + 0 * trajectory, 1, real & (total == 0))
     log_total = tl.log(tl.where(real, total, 1.0))
     tl.store(logit_norms + record, top + log_total, real)
     tl.store(chosen + record, tl.load(logits + record * width + pick, real, 0.0) - top - log_total, real)

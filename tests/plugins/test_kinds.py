@@ -1,5 +1,3 @@
-import shutil
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +14,7 @@ from routelab.policy.policy import Policy
 from routelab.study.plan import plan_run, plan_study
 from routelab.training.loop import train
 from routelab.training.trainer import Trainer
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
-TINY = ["problem.size=7", "model.width=16", "model.head_width=2", "model.layers=1", "model.feed_forward=16"]
-TINY += ["validation.instances=64", "validation.points=1", "train.lr=3e-3", "budget.instances=1920"]
-HEAD = "import torch\nfrom routelab import plugins\n"
+from tests.plugins.workshop import TINY, settings_with, written
 
 EVERY_KIND = """
 @plugins.encoder("blur")
@@ -62,22 +56,6 @@ def nearest(problem, model, seed):
 """
 
 
-@pytest.fixture(autouse=True)
-def examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
-
-
-def settings_with(plugin, *overrides):
-    Path("mine.yaml").write_text(f"plugins: [{plugin}]\n")
-    return plan_run(Path("mine.yaml"), [*TINY, *overrides]).settings
-
-
-def written(source):
-    Path("mine.py").write_text(HEAD + textwrap.dedent(source).lstrip("\n"))
-    return "mine.py"
-
-
 def validation_costs(settings, folder):
     seen = []
     outcome = train(settings, 0, folder, observe=seen.append)
@@ -88,6 +66,7 @@ def validation_costs(settings, folder):
     ("plugin", "overrides"),
     [
         ("query_term.py", ["model.query=q_last+q_contrast", "model.options.q_contrast.pool=max"]),
+        ("distance_bias.py", ["model.logit_bias=nearness", "model.options.nearness.start=0.1"]),
         ("leader_loss.py", ["train.loss=leader"]),
         ("open_routes.py", ["problem.name=open_cvrp", "model.regret=on"]),
     ],

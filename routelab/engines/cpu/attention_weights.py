@@ -7,15 +7,15 @@ from routelab.engines.cpu.vectors import exp2, load, splat, store
 
 
 @helper
-def attention_shares(
+def attention_weights(
     scores: Any, extra: Any, weight: Any, top: Any, nodes: Any, attention: Any, row: int
 ) -> Any:
     """Unnormalised, into (node, row). Returns their sum."""
     total = splat(0)
     for node in nodes:
-        share = exp2(load(scores, node) + weight * load(extra, node) - top)
-        store(attention, (node, row), share)
-        total = total + share
+        exponential = exp2(load(scores, node) + weight * load(extra, node) - top)
+        store(attention, (node, row), exponential)
+        total = total + exponential
     return total
 
 
@@ -23,3 +23,9 @@ def attention_shares(
 def scale_vectors(vectors: Any, count: int, scale: Any) -> None:
     for at in range(count):
         store(vectors, at, load(vectors, at) * scale)
+
+
+@helper
+def copy_vectors(target: Any, vectors: Any) -> None:
+    for at in range(len(vectors)):
+        store(target, at, load(vectors, at))
