@@ -1,6 +1,7 @@
 """What a launch would do."""
 
 from dataclasses import replace
+from statistics import fmean
 
 from rich.console import Console
 from rich.table import Column
@@ -9,6 +10,7 @@ from routelab.cli.progress import counts, duration, plain_table
 from routelab.cluster.resources import allocate, this_machine
 from routelab.config.arms import shown
 from routelab.config.scoring import ScoringSettings
+from routelab.study.continuation import head_starts, obstacle
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.ownership import is_owned
@@ -29,14 +31,20 @@ def work_line(plan: Plan, folder: StudyFolder, retry_failed: bool) -> str:
         return "Nothing to train or score."
     stored = sum(folder.run(job.key).policy.exists() for job in jobs)
     copied = sum(bool(reusable(plan.reused, folder, job.key)) for job in jobs)
+    untrained = _untrained(_own_jobs(plan, folder, retry_failed, most=False), folder)
+    shares = head_starts(untrained, [folder, *plan.reused])
     runs = [
-        sum(not folder.run(job.key).policy.exists() for job in _own_jobs(plan, folder, retry_failed, most))
-        + len(left) * _seeds(plan, most)
+        len(_untrained(_own_jobs(plan, folder, retry_failed, most), folder)) + len(left) * _seeds(plan, most)
         for most in _extremes(plan)
     ]
     return (
         (f"Trials to run: {sum(left.values()):,}. " if left else "")
         + f"Runs to train: {' to '.join(f'{count:,}' for count in dict.fromkeys(runs))}."
+        + (
+            f" {len(shares):,} go on from shorter runs, at {fmean(shares.values()):.0%} on average."
+            if shares
+            else ""
+        )
         + (f" Runs to reuse: {copied:,}." if copied else "")
         + (f" Stored policies to score: {stored:,}." if stored else "")
     )
@@ -49,6 +57,10 @@ def _extremes(plan: Plan) -> list[bool]:
 
 def _seeds(plan: Plan, most: bool) -> int:
     return plan.study.looks[0] if plan.study.looks and not most else len(plan.study.settings.seeds)
+
+
+def _untrained(jobs: list[Job], folder: StudyFolder) -> list[Job]:
+    return [job for job in jobs if not folder.run(job.key).policy.exists()]
 
 
 def _own_jobs(plan: Plan, folder: StudyFolder, retry_failed: bool, most: bool) -> list[Job]:
@@ -76,6 +88,8 @@ def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
             f"Search: {method.trials} trials an arm, sampler {method.sampler}, pruner {method.pruner},"
             f" over {', '.join(search.space)}"
         )
+    for cause in dict.fromkeys(filter(None, (obstacle(arm.settings) for arm in plan.study.arms))):
+        console.print(f"A longer budget cannot go on from a shorter run where {cause}.", soft_wrap=True)
     if looks := plan.study.looks:
         deciding = " and ".join(test.title for test in plan.study.primary)
         console.print(f"Rounds: looks at {', '.join(map(str, looks))} seeds, decided on {deciding}")
@@ -93,7 +107,8 @@ def print_estimate(console: Console, plan: Plan, folder: StudyFolder, retry_fail
         return
     allocation = allocate(plan.study, [this_machine()])
     device = allocation.device(jobs[0].settings.engine)
-    measured = estimate(jobs, folder, device, allocation.cpus)
+    shares = head_starts(_untrained(jobs, folder), [folder, *plan.reused])
+    measured = estimate(jobs, folder, device, allocation.cpus, shares)
     table = plain_table(
         Column("Arm", overflow="fold"), Column("Time left of its longest run", justify="right")
     )

@@ -190,16 +190,20 @@ class TrainSettings(Settings):
     """Largest gradient norm, or null for no clipping."""
     clip_ratio: float | None = Field(default=None, ge=1)
     """Largest gradient norm as a multiple of its running mean, or null for no such clipping."""
-    schedule: Literal["constant", "steps", "cosine", "linear"] = "constant"
-    """Learning-rate schedule over the budget."""
+    schedule: Literal["constant", "steps", "cosine", "linear", "wsd"] = "constant"
+    """Learning-rate schedule over the budget. wsd warms up, stays level and decays."""
     warmup: float = Field(default=0.05, ge=0, lt=1)
     """cosine and linear: the share of the budget spent rising to `lr`."""
+    warmup_steps: Count = Field(default=20, ge=0)
+    """wsd: the steps spent rising to `lr`, whatever the budget."""
+    cooldown: float = Field(default=0.2, gt=0, le=1)
+    """wsd: the last share of the budget, in which the rate falls linearly to zero."""
     milestones: list[Fraction] = Field(default=[0.9, 0.95], max_length=100)
     """steps: the shares of the budget at which the rate is multiplied by `decay`."""
     decay: float = Field(default=0.1, gt=0, le=1)
     """steps: the factor applied at each milestone."""
     start_size: Count | None = Field(default=None, ge=2, le=MAX_SIZE)
-    """Training starts on instances of this size, and they grow to `problem.size`. null trains at that size."""
+    """Training starts on instances of this size, which grow to `problem.size`. null trains at that size."""
     growth: float = Field(default=0.8, gt=0, le=1)
     """start_size: the share of the budget over which the instances grow."""
     normalise_advantages: bool = False
@@ -253,6 +257,12 @@ class RunSettings(PartSettings):
         return max(2, sizes[len(sizes) // 2]) if self._trajectories_compared_by else 1
 
     @property
+    def instance_budget(self) -> int | None:
+        """None for a budget in seconds."""
+        budget = self.budget
+        return budget.instances if budget.trajectories is None else budget.trajectories // self.trajectories
+
+    @property
     def grows(self) -> bool:
         """Whether training starts on smaller instances."""
         return (self.train.start_size or MAX_SIZE) < self.problem.largest_size
@@ -302,6 +312,7 @@ class RunSettings(PartSettings):
                 "train",
                 ("start_size", "growth"),
             ),
+            (train.schedule != "wsd", "unless train.schedule is wsd", "train", ("warmup_steps", "cooldown")),
             (train.schedule != "steps", "unless train.schedule is steps", "train", ("milestones", "decay")),
             (uses("baseline", "pomo", "critic", "none"), baseline, "train", ("exponential_beta",)),
             (uses("baseline", "pomo", "critic", "none", "exponential"), baseline, "train", rollout),

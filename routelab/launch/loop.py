@@ -20,6 +20,7 @@ from routelab.study.ownership import owning
 from routelab.study.parsing import folder_manifest
 from routelab.study.plan import Plan
 from routelab.study.provenance import hardware
+from routelab.study.run_files import write_record
 from routelab.tracking.location import check_uri
 
 if TYPE_CHECKING:
@@ -87,10 +88,11 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
     work = Work(plan, folder, options.retry_failed, display.notice, display.references)
     with ExitStack() as stack:
         allocation = None if work.is_done else stack.enter_context(_workers(plan, folder, options))
-        work.store_plan()  # only now: a refused launch must not leave a finished study looking partial
         from routelab.tracking.recorder import Recorder
 
-        recorder = stack.enter_context(Recorder(folder, options.tracking_uri))
+        with _plan_kept_if_refused(folder):
+            work.store_plan()
+            recorder = stack.enter_context(Recorder(folder, options.tracking_uri))
         if allocation:
             from routelab.cluster.runner import run_jobs
 
@@ -100,6 +102,18 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
             work.store_plan()
     check_timed_runs(plan, folder, [])  # a cluster may have grown by other machines
     return recorder.problem
+
+
+@contextmanager
+def _plan_kept_if_refused(folder: StudyFolder) -> Iterator[None]:
+    """A refused launch must not leave a finished study looking partial."""
+    earlier = folder_manifest(folder) if folder.manifest.exists() else None
+    try:
+        yield
+    except InputError:
+        if earlier:
+            write_record(folder.manifest, earlier)
+        raise
 
 
 @contextmanager

@@ -37,7 +37,9 @@ class Work:
 
             self._searches = searches.Searches(plan, folder)
         copy_tests(plan.reused, folder, list(plan.tests))
-        self._has_stages = bool(plan.study.looks) or any(job.parent for job in plan.jobs)
+        arms = plan.study.arms
+        waits = any(arm.parent or arm.settings.budget != arms[0].settings.budget for arm in arms)
+        self._has_stages = bool(plan.study.looks) or waits  # so that any run's end may let others start
         self.references = ReferenceQueue(plan, folder, notice, progress)
         self._ask()
 

@@ -36,7 +36,10 @@ class Estimate:
         return max(loads)
 
 
-def estimate(jobs: list[Job], folder: StudyFolder, device: str, threads: int) -> Estimate:
+def estimate(
+    jobs: list[Job], folder: StudyFolder, device: str, threads: int, head_starts: dict[str, float]
+) -> Estimate:
+    """`head_starts` are the shares of their budgets that jobs take over from shorter runs."""
     torch.set_num_threads(threads)
     probes: dict[str, _Probe] = {}
     seconds = {}
@@ -45,7 +48,7 @@ def estimate(jobs: list[Job], folder: StudyFolder, device: str, threads: int) ->
         if kind not in probes:
             probes[kind] = _probe(job, device)
         files = folder.run(job.key)
-        done = max((entry.progress for entry in read_journal(files)), default=0)
+        done = max((entry.progress for entry in read_journal(files)), default=head_starts.get(job.key, 0))
         scoring = sum(took for key, took in probes[kind].tests.items() if not files.scores(key).exists())
         seconds[job.key] = probes[kind].training * (1 - done) + scoring
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -79,7 +82,7 @@ def _probe(job: Job, device: str) -> _Probe:
         trainer.step()
         steps += 1
     budget, batch = settings.budget, settings.train.batch_size
-    instances = budget.instances or (budget.trajectories or 0) / settings.trajectories
+    instances = settings.instance_budget or 0
     training = budget.seconds or math.ceil(instances / batch) * (trainer.seconds - warm) / steps
 
     sample = generate(settings.problem, validation.seed, "validation", 0, min(validation.instances, 1024))

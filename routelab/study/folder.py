@@ -58,6 +58,10 @@ class StudyFolder:
     def run(self, key: str) -> RunFolder:
         return RunFolder(self.runs / key)
 
+    def states(self, lineage: str) -> Path:
+        """Checkpoints that longer budgets go on from, each beside the journal that led to it."""
+        return self.path / "states" / lineage
+
     def search(self, key: str) -> Path:
         """A SearchRecord, replaced atomically."""
         return self.path / "searches" / f"{key}.json"

@@ -11,6 +11,7 @@ from routelab.config.registry import Registry
 from routelab.config.run import RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.config.study import Resources
+from routelab.study.folder import StudyFolder
 from routelab.study.records import RunRecord
 
 
@@ -27,6 +28,8 @@ class Job:
     role: Literal["evidence", "tuning"] = "evidence"  # only a tuning job can be pruned
     resources: Resources = field(default_factory=Resources)
     parent: "Job | None" = None  # the run whose policy it starts from
+    lineage: str | None = None  # its key without the budget, if runs of that kind can go on from one another
+    reused: tuple[StudyFolder, ...] = ()  # other folders that may hold such a run
 
     @property
     def stream_seed(self) -> int:
@@ -84,5 +87,4 @@ def relative_cost(settings: RunSettings) -> float:
     layer = nodes * (4 * model.width * attention + 2 * model.width * model.feed_forward + nodes * attention)
     encoder = model.layers * layer * {"critic": 2, "rollout": 1.35}.get(settings.train.baseline, 1)
     decoder = settings.trajectories * nodes * nodes * attention * 8 * (1.5 if model.regret else 1)
-    instances = budget.instances or (budget.trajectories or 0) / settings.trajectories
-    return instances * (encoder + decoder) / 2e10
+    return (settings.instance_budget or 0) * (encoder + decoder) / 2e10

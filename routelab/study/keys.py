@@ -8,7 +8,7 @@ from routelab import NUMERICS_VERSION, SPEED_REVISION
 from routelab.config.arms import Arm
 from routelab.config.base import Settings, flatten
 from routelab.config.registry import NO_PLUGINS, Registry
-from routelab.config.run import RunSettings
+from routelab.config.run import Budget, RunSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.config.search import MAX_TRIALS
 from routelab.config.spaces import part_variants
@@ -51,6 +51,11 @@ def run_keys(settings: RunSettings, seeds: list[int], resources: Resources | Non
     if settings.budget.seconds:
         decisive |= _speed(resources or Resources())
     return {seed: _digest(decisive | {"seed": seed}) for seed in seeds}
+
+
+def lineage_keys(settings: RunSettings, seeds: list[int]) -> dict[int, str]:
+    """Equal for runs that differ only in their budget."""
+    return run_keys(settings.model_copy(update={"budget": Budget(instances=0)}), seeds)
 
 
 def chained_key(key: str, parent_key: str | None) -> str:

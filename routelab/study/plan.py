@@ -12,13 +12,13 @@ from routelab.config.loading import Study, load_run, load_study
 from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.config.spaces import with_values
-from routelab.config.study import StudySettings
 from routelab.errors import InputError
 from routelab.evaluation.supplied import named_references
 from routelab.instances.datasets import load_dataset
+from routelab.study.continuation import stable_instances
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
-from routelab.study.keys import chained_key, run_key, run_keys, scoring_key, search_key
+from routelab.study.keys import chained_key, lineage_keys, run_key, run_keys, scoring_key, search_key
 from routelab.study.looks import earlier_reports, reported_looks
 from routelab.study.records import ArmRecord, Look, Manifest, ScoringRecord, SearchPlan
 from routelab.study.run_files import read_notices, read_record
@@ -99,7 +99,7 @@ class Plan:
             for arm in self.study.arms
             if arm.name in searches and (best := searches[arm.name].chosen)
         ]
-        return [*self.jobs, *_jobs(tuned, self.study.settings, self.tests)]
+        return [*self.jobs, *_jobs(tuned, self.study, self.tests)]
 
     def _whole_manifest(self, folder: StudyFolder | None) -> Manifest:
         """With every run up to the last look."""
@@ -218,29 +218,34 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
                 ("arms", arm.name), f"'{owner}' and '{arm.name}' start from copies of one file"
             )
     fixed = [arm for arm in study.arms if arm.name not in tuned]
-    return Plan(study, tests, _jobs(fixed, study.settings, tests), notices)
+    return Plan(study, tests, _jobs(fixed, study, tests), notices)
 
 
-def _jobs(arms: list[Arm], study: StudySettings, tests: dict[str, ScoringSettings]) -> list[Job]:
-    by_arm: dict[str, list[Job]] = {}
+def _jobs(arms: list[Arm], study: Study, tests: dict[str, ScoringSettings]) -> list[Job]:
+    seeds, resources = study.settings.seeds, study.settings.resources
+    reused, by_arm = tuple(map(StudyFolder, study.reuse)), dict[str, list[Job]]()
 
     def jobs_of(arm: Arm) -> list[Job]:
-        if arm.name not in by_arm:
-            parents = jobs_of(arm.parent) if arm.parent else [None] * len(study.seeds)
-            keys = run_keys(arm.settings, study.seeds, study.resources)
-            by_arm[arm.name] = [
-                Job(
-                    chained_key(keys[seed], parent.key if parent else None),
-                    arm.name,
-                    seed,
-                    arm.settings,
-                    arm.levels,
-                    tests,
-                    resources=study.resources,
-                    parent=parent,
-                )
-                for seed, parent in zip(study.seeds, parents, strict=True)
-            ]
+        if arm.name in by_arm:
+            return by_arm[arm.name]
+        parents = jobs_of(arm.parent) if arm.parent else [None] * len(seeds)
+        keys = run_keys(arm.settings, seeds, resources)
+        lineages = lineage_keys(arm.settings, seeds) if stable_instances(arm.settings) else None
+        by_arm[arm.name] = [
+            Job(
+                chained_key(keys[seed], parent.key if parent else None),
+                arm.name,
+                seed,
+                arm.settings,
+                arm.levels,
+                tests,
+                resources=resources,
+                parent=parent,
+                lineage=chained_key(lineages[seed], parent.key if parent else None) if lineages else None,
+                reused=reused,
+            )
+            for seed, parent in zip(seeds, parents, strict=True)
+        ]
         return by_arm[arm.name]
 
     return [job for same_seed in zip(*map(jobs_of, arms), strict=True) for job in same_seed]

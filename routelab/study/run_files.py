@@ -102,6 +102,11 @@ def read_journal(folder: RunFolder) -> list[JournalEntry]:
         return []
 
 
+def write_journal(path: Path, entries: list[JournalEntry]) -> None:
+    with replacing(path) as draft:
+        draft.write_text("".join(map(_line, entries)), encoding="utf-8")
+
+
 class Journal:
     """Holds each step once, though a resumed run repeats the steps since its checkpoint."""
 
@@ -117,8 +122,7 @@ class Journal:
         # A budget in seconds passes its marks at other steps the second time, and that attempt counts.
         earlier = [old for old in self._entries if old.step < entry.step and old.progress < entry.progress]
         if len(earlier) < len(self._entries):
-            with replacing(self._path) as draft:
-                draft.write_text("".join(map(_line, earlier)), encoding="utf-8")
+            write_journal(self._path, earlier)
         with self._path.open("a", encoding="utf-8") as file:
             file.write(_line(entry))
         self._entries = [*earlier, entry]

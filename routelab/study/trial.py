@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow.parquet as pq
 import torch
@@ -17,14 +18,25 @@ from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.scoring import score_dataset
 from routelab.files import replacing
 from routelab.full_disk import explaining_full_disk, is_full_disk
+from routelab.study.continuation import stable_instances, stored_state
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.held_out import load_test
 from routelab.study.jobs import Job
 from routelab.study.keys import chained_key, run_key
+from routelab.study.parsing import parse_journal
 from routelab.study.provenance import hardware, imported_packages, software
 from routelab.study.records import JournalEntry, RunRecord
-from routelab.study.run_files import Journal, end_record, now_ms, read_record, update_record
+from routelab.study.run_files import (
+    Journal,
+    end_record,
+    now_ms,
+    read_journal,
+    read_record,
+    update_record,
+    write_journal,
+)
 from routelab.study.smoke_test import smoke_test
+from routelab.training.checkpoints import Checkpoints, write_checkpoint
 from routelab.training.loop import Outcome, Progress, train
 
 
@@ -96,11 +108,9 @@ class Trial:
         return f"{type(error).__name__}: {error} (traceback in {self.folder.traceback})"
 
     def _train(self) -> bool:
-        job, journal = self.job, Journal(self.folder)
+        job, parent = self.job, self.job.parent
         if (
-            chained_key(
-                run_key(job.settings, job.seed, job.resources), job.parent.key if job.parent else None
-            )
+            chained_key(run_key(job.settings, job.seed, job.resources), parent.key if parent else None)
             != job.key
         ):
             raise InputError(
@@ -112,14 +122,16 @@ class Trial:
         provenance = {"threads": str(self.threads)} | self.reserved
         provenance |= hardware(self.device != "cpu") | software() | imported_packages(job.settings)
         update_record(self.folder, job, provenance=provenance)
+        self._take_over_shorter_run()
+        journal = Journal(self.folder)
 
         def observe(progress: Progress) -> None:
             journal.append(_journal_entry(progress))
             self.observe(progress)
 
         settings = job.settings
-        if job.parent and self.study:
-            settings = settings.changed({"model": {"checkpoint": str(self.study.run(job.parent.key).policy)}})
+        if parent and self.study:
+            settings = settings.changed({"model": {"checkpoint": str(self.study.run(parent.key).policy)}})
         outcome = self.train(
             settings,
             job.stream_seed,
@@ -127,10 +139,31 @@ class Trial:
             device=self.device,
             observe=observe,
             should_stop=self.should_stop,
+            keep_at=stable_instances(job.settings) if job.lineage else 0,
+            keep=self._keep_for_longer_runs,
         )
         provenance = {"engine": outcome.engine, "device": outcome.device} | provenance
         update_record(self.folder, job, parameters=outcome.parameters, provenance=provenance)
         return outcome.finished
+
+    def _take_over_shorter_run(self) -> None:
+        """Its state becomes this run's checkpoint, and its curve the beginning of this one's."""
+        job, checkpoints = self.job, Checkpoints(self.folder.path)
+        state = stored_state(job, [self.study, *job.reused]) if self.study else None
+        if state is None or checkpoints.latest.exists() or checkpoints.previous.exists():
+            return
+        entries = parse_journal(state.with_suffix(".jsonl").read_bytes())
+        for entry in entries:
+            entry.progress = entry.instances_seen / (job.settings.instance_budget or 1)
+        write_journal(self.folder.journal, entries)
+        with replacing(checkpoints.latest) as draft:
+            shutil.copyfile(state, draft)
+
+    def _keep_for_longer_runs(self, checkpoint: dict[str, Any]) -> None:
+        if self.study and self.job.lineage:
+            state = self.study.states(self.job.lineage) / f"{stable_instances(self.job.settings)}.pt"
+            write_journal(state.with_suffix(".jsonl"), read_journal(self.folder))
+            write_checkpoint(checkpoint, state)
 
     def _score(self, record: RunRecord) -> RunRecord:
         """A test whose references are still being solved is left to a later job."""

@@ -12,6 +12,10 @@ FORMAT_VERSION = 2
 logger = logging.getLogger(__name__)
 
 
+def write_checkpoint(state: dict[str, Any], path: Path) -> None:
+    write_tensors({"routelab_checkpoint": FORMAT_VERSION, **state}, path)
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.latest = folder / "checkpoint.pt"
@@ -20,7 +24,7 @@ class Checkpoints:
     def save(self, state: dict[str, Any]) -> None:
         if self.latest.exists():
             self.latest.replace(self.previous)
-        write_tensors({"routelab_checkpoint": FORMAT_VERSION, **state}, self.latest)
+        write_checkpoint(state, self.latest)
 
     def load(self) -> dict[str, Any] | None:
         for path in filter(Path.exists, (self.latest, self.previous)):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -58,8 +59,12 @@ def train(
     observe: Callable[[Progress], None] = lambda progress: None,
     should_stop: Callable[[], bool] = lambda: False,
     checkpoint_seconds: float = 60,
+    keep_at: int = 0,
+    keep: Callable[[dict[str, Any]], None] = lambda checkpoint: None,
 ) -> Outcome:
     """Write folder/policy.pt, or a checkpoint that the same call resumes if `should_stop` comes first.
+
+    `keep` gets the checkpoint after `keep_at` instances, for a run with a longer budget to go on from.
 
     If torch.distributed is initialised (gloo, or NCCL for GPUs), its workers train the run together:
 
@@ -86,11 +91,14 @@ def train(
         while trainer.progress < 1:
             stop = team.largest(should_stop())
             if team.leads and (stop or time.monotonic() - saved_at >= checkpoint_seconds):
-                checkpoints.save({"trainer": trainer.state_dict(), "sums": dict(reporter.sums)})
+                checkpoints.save(reporter.checkpoint())
                 saved_at = time.monotonic()
             if stop:
                 return _outcome(trainer)
             reporter.step()
+            # Validation may have moved a plug-in's state, and a longer run validates at other steps.
+            if team.leads and trainer.instances_seen == keep_at and not trainer.python_state.changes():
+                keep(reporter.checkpoint())
 
         if team.leads:
             save_policy(trainer.policy, folder / "policy.pt")
@@ -104,6 +112,9 @@ class _Reporter:
     def __init__(self, trainer: Trainer, observe: Callable[[Progress], None]) -> None:
         self.trainer, self.observe = trainer, observe
         self.sums: Counter[str] = Counter()
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"trainer": self.trainer.state_dict(), "sums": dict(self.sums)}
 
     def step(self) -> None:
         trainer = self.trainer

@@ -80,17 +80,9 @@ class Trainer:
         self._microbatch_limit = train.batch_size  # lowered when memory runs out
         self.steps = self.instances_seen = 0
         self.seconds = 0.0
+        self.instance_budget = settings.instance_budget
         # A GPU works on while its host waits for a core.
         self._clock = working_seconds if device.type == "cpu" else time.perf_counter
-
-    @property
-    def instance_budget(self) -> int | None:
-        budget = self.settings.budget
-        return (
-            budget.instances
-            if budget.trajectories is None
-            else budget.trajectories // self.settings.trajectories
-        )
 
     @property
     def progress(self) -> float:
@@ -117,7 +109,7 @@ class Trainer:
         group_norms = self._clip()
 
         # At the step's middle, so that a warm-up wastes no step on a rate of zero.
-        rate = learning_rate(train, self._progress(self.instances_seen + count / 2))
+        rate = learning_rate(train, self._progress(self.instances_seen + count / 2), self.steps + 0.5)
         for group, relative in zip(self.optimiser.param_groups, self.relative_rates, strict=True):
             group["lr"] = rate * relative
         for parameter, gradient in zip(self._parameters, self._gradients, strict=True):

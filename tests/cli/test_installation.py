@@ -64,5 +64,5 @@ def test_init_keeps_a_users_edits(routelab):
 def test_libraries_whose_private_names_are_used_have_a_ceiling():
     listed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     allowed = {each.name: each.specifier for each in map(Requirement, listed)}
-    assert [name for name in ("ray", "torch", "optuna") if "99" in allowed[name]] == []
+    assert [name for name in ("ray", "torch", "optuna", "mlflow") if "99" in allowed[name]] == []
     assert "1.4" not in allowed["sqlalchemy"]

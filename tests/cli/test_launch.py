@@ -171,3 +171,17 @@ def test_quick_commands_import_nothing_heavy(workplace, arguments):
     imported = set(re.findall(r"\| +(\w+)", subprocess.run(command, capture_output=True, text=True).stderr))
     assert "typer" in imported
     assert imported.isdisjoint({"torch", "ray", "mlflow", "optuna", "pandas", "matplotlib"})
+
+
+@pytest.mark.slow
+def test_arms_that_wait_for_one_another_and_for_references_finish_in_one_launch(workplace, with_store):
+    arms = "arms={long: {budget.instances: 640}, tuned: {model.checkpoint: {arm: long}}, short: }"
+    settings = ["factors=null", arms, "run.train.schedule=wsd", "test.0.limit=300"]
+    code, output = finish(
+        start("launch", "tiny.yaml", "--out", with_store, *(f"--set={s}" for s in settings))
+    )
+    assert (code, "once per machine: 300 of 300" in output) == (0, True), output
+    assert pd.read_parquet(with_store / "report" / "instances.parquet")["gap"].count() == 3 * 2 * 300
+    curves = pd.read_parquet(with_store / "report" / "curves.parquet").query("seed == 0 and step == 8")
+    seconds = curves.groupby("arm")["seconds"].first()
+    assert seconds["long"] == seconds["short"] != seconds["tuned"]  # the very same steps

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import optuna
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
+from routelab.files import replacing
 from routelab.launch.work import Work
 from routelab.reporting.report import write_report
 from routelab.reporting.searches import write_best_settings
@@ -18,6 +20,7 @@ from routelab.study.plan import plan_run, plan_study
 from routelab.study.records import JournalEntry
 from routelab.study.run_files import Journal, end_record, read_record
 from routelab.tracking.recorder import Recorder
+from tests.synthetic_study import scores
 
 SPACE = """\
 train.lr: {log: [1e-4, 1e-1]}
@@ -243,3 +246,20 @@ def test_trials_with_equal_settings_share_one_run(workplace, at_once):
     trials = driver.plan.searches(driver.folder)["tuned"]
     assert (len(tuning), trials.count("COMPLETE"), sum(t.progress for t in trials.begun)) == (2, 6, 2)
     assert len({(trial.values["train.lr"], trial.value) for trial in trials.begun}) == 2
+
+
+def test_a_tuned_arm_goes_through_its_rounds_after_its_search(workplace):
+    driver = Driver("factors=null", "seeds={min: 2, max: 5}", "test=[{data: uniform:cvrp6, reference: none}]")
+    train = driver.train
+
+    def scored(job):
+        record = train(job)
+        for key in job.tests:  # which arm leads changes with the seed, so no look decides
+            with replacing(driver.folder.run(job.key).scores(key)) as draft:
+                pq.write_table(scores((job.arm == "tuned") * (-1) ** job.seed, 4, job.key), draft)
+        return record
+
+    driver.train = scored
+    driver.run()
+    tuned = [(job.role, job.seed) for job in driver.jobs if job.arm == "tuned"]
+    assert tuned[6:] == [("evidence", seed) for seed in range(5)]

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routelab.config.search import MAX_TRIALS, Parameter
+from routelab.config.search import Parameter
 from routelab.config.study import MAX_SEED
 from routelab.reporting.searches import edge
-from routelab.study.keys import trial_seed
+from routelab.study.keys import tuning_seed
 from routelab.study.plan import plan_study
 
 ROOT = Path(__file__).parents[2]
@@ -101,9 +101,9 @@ def test_the_shipped_spaces_combine_and_can_be_cut(workplace):
     assert ("model.width" in cut, "model.layers" in cut) == (False, True)
 
 
-@given(st.text("0123456789abcdef", min_size=16, max_size=16), st.integers(0, MAX_TRIALS - 1))
-def test_no_study_can_name_a_trials_seed(key, number):
-    assert MAX_SEED < trial_seed(key, number) < 2**32
+@given(st.text("0123456789abcdef", min_size=16, max_size=16))
+def test_no_study_can_name_a_trials_seed(key):
+    assert MAX_SEED < tuning_seed(key) < 2**32
 
 
 @pytest.mark.parametrize(
