@@ -75,6 +75,8 @@ def test_stopping_a_job_leaves_checkpoints(head, workplace, with_store):
     command += ["--set=seeds=1", "--set=factors=null", "--set=run.budget.instances=1e6"]
     job = start(*command)
     wait_until(lambda: points(with_store), job)
+    workers = [p for p in psutil.Process().children(recursive=True) if "ImplicitFunc" in p.name()]
+    assert [worker.nice() for worker in workers] == [os.nice(0)]
     assert ": stopped" in finish(start(*command, "--stop"))[1]
     assert finish(job)[0] == 1
     assert statuses(with_store) == ["interrupted"]
