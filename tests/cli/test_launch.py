@@ -83,7 +83,7 @@ def test_a_study_runs_once_and_then_only_what_is_added(workplace, with_store, ro
 def test_a_killed_worker_and_a_stopped_launch_change_nothing(workplace, with_store, routelab):
     budget = "budget.instances=9600"
     command = ["launch", "tiny.yaml", "--out", str(with_store), "--set", f"run.{budget}"]
-    command += ["--set", "factors=null", "--set", "seeds=1"]
+    command += ["--set", "factors=null", "--set", "seeds=1", "--set", "test.0.reference=none"]
     launch = start(*command, start_new_session=True)
     folder = RunFolder(wait_until(lambda: list(with_store.glob("runs/*/journal.jsonl")), launch)[0].parent)
     [worker] = [

@@ -24,7 +24,7 @@ from tests.synthetic_study import scores
 
 SPACE = """\
 train.lr: {log: [1e-4, 1e-1]}
-train.schedule: {choice: [constant, cosine]}
+train.schedule: {choice: [constant, cosine, steps]}
 train.warmup: {float: [0, 0.5], when: {train.schedule: cosine}}
 train.milestones: {choice: [[0.5], [0.5, 0.9]]}
 """
