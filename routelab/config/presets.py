@@ -9,21 +9,35 @@ from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import RunSettings, default_capacity
 from routelab.config.schema import run_schema
 
-_QUICK = {"loss": "preference", "optimiser": "soap", "schedule": "linear", "warmup": 0.02, "clip_ratio": 1.5}
-_FAST = {"model": {"output_scale": 0.1}, "train": _QUICK | {"lr": 1e-3}}
-_COMPACT = {
-    "model": {
-        "width": 64,
-        "head_width": 8,
-        "layers": 3,
-        "feed_forward": 256,
-        "norm": "none",
-        "output_scale": 0.1,
-        "features": "geometric",
-        "glimpse": "residual",
-        "logit_bias": "learned",
-    },
-    "train": _QUICK | {"lr": 6e-3, "batch_size": 32, "preference_alpha": 0.1},
+# Our own recipes. reports/presets has how they were found.
+_QUICK_TRAINING = {
+    "loss": "preference",
+    "preference_alpha": 0.07,
+    "optimiser": "soap",
+    "weight_decay": 0.01,
+    "schedule": "wsd",
+    "cooldown": 0.25,
+    "clip_ratio": 1.5,
+    "batch_size": 32,
+    "start_size": 20,
+}
+_COMPACT_NETWORK = {
+    "width": 64,
+    "head_width": 8,
+    "layers": 4,
+    "feed_forward": 128,
+    "norm": "none",
+    "features": "geometric",
+    "local_attention": True,
+    "glimpse": "residual",
+    "logit_bias": "learned",
+    "output_scale": 0.1,
+}
+_RELD_NETWORK = {"norm": "none", "glimpse": "mlp", "logit_bias": "log_distance", "logit_clip": 50.0}
+_ON_TOP_OF_POMO: dict[str, dict[str, Any]] = {
+    "reld": {"model": _RELD_NETWORK | {"first_move": "chosen"}},
+    "fast": {"model": {"output_scale": 0.1}, "train": _QUICK_TRAINING | {"lr": 1.7e-3, "trajectories": 48}},
+    "compact": {"model": _COMPACT_NETWORK, "train": _QUICK_TRAINING | {"lr": 5e-3, "trajectories": 24}},
 }
 
 
@@ -43,12 +57,7 @@ def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
     if preset == "regret":
         return {"model": {"query": "q2+q_last", "regret": True}}
     pomo = {"model": {"query": "q2+q_last" if problem == "tsp" else "q_last"}}
-    if preset == "reld":
-        model = {"norm": "none", "glimpse": "mlp", "logit_bias": "log_distance", "logit_clip": 50.0}
-        return merge(pomo, {"model": model | {"first_move": "chosen"}})
-    if preset in ("fast", "compact"):
-        return merge(pomo, _FAST if preset == "fast" else _COMPACT)
-    return pomo
+    return merge(pomo, _ON_TOP_OF_POMO.get(str(preset), {}))
 
 
 def resolve_run(given: Mapping[str, Any], registry: Registry = NO_PLUGINS) -> RunSettings:

@@ -1,0 +1,20 @@
+# The search around preset `compact`. Its first trial has the preset's own settings.
+name: compact_search
+run:
+  preset: compact
+  problem: {name: tsp, size: 50}
+  budget: {seconds: 12}
+  validation: {instances: 128, points: 1}
+search:
+  trials: 14
+  pruner: none    # the instances grow and the rate falls, so early costs say little
+  untuned: off
+  space:
+    train.lr: {log: [3e-3, 1.2e-2]}
+    train.preference_alpha: {log: [0.02, 0.15]}
+    train.batch_size: {choice: [16, 24, 32]}
+    train.trajectories: {choice: [16, 24]}
+    train.start_size: {int: [8, 20], step: 2}
+    train.growth: {float: [0.7, 1]}
+seeds: 1
+test: []
