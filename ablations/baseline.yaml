@@ -1,14 +1,15 @@
 # The greedy rollout baseline against POMO's shared one: one model, equal instances, the same decoding.
-# pomo samples one trajectory per customer and rollout one per instance; the report gives both counts.
+# Both arms sample the preset's 24 trajectories of each instance.
 name: baseline
 run:
-  preset: pomo
+  preset: compact
   problem: {name: cvrp, size: 20}
-  budget: {instances: 32_000}
-  train: {rollout_instances: 256}
+  budget: {instances: 9_600}
+  train: {loss: reinforce, rollout_instances: 256}   # the preset's own loss uses no baseline
   validation: {instances: 128, points: 5}
 factors:
   train.baseline: [rollout, pomo]
-seeds: 3
+seeds: {min: 3, max: 12}
+margin: 0.5
 test:
   - {data: "standard:cvrp20", limit: 500, decode: multistart}

@@ -10,6 +10,7 @@ run:
 arms:
   attention: {}
   pointer: {model.policy: pointer, train.lr: 1e-3}   # an LSTM needs a higher rate
-seeds: 3
+seeds: {min: 3, max: 12}
+margin: 0.5
 test:
   - {data: "standard:tsp20", limit: 500, decode: greedy}

@@ -7,6 +7,7 @@ run:
   budget: {instances: 14_400}
   validation: {instances: 256, points: 9}
 search: {space: ../search_spaces/optimiser.yaml, trials: 24}
-seeds: 3
+seeds: {min: 3, max: 12}
+margin: 0.5
 test:
   - {data: "standard:cvrp20", limit: 500, decode: multistart}

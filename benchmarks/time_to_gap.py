@@ -1,7 +1,7 @@
 """How soon presets `compact` and `fast` reach the gap of `pomo`: python benchmarks/time_to_gap.py DATA
 
-DATA is the folder of MVMoE's cvrp50_uniform.pkl and cvrp100_uniform.pkl, with their hgs_ files. Each run takes
-one core. Finished runs are kept in --out, so the command resumes, and several copies of it share the work.
+DATA is the folder of MVMoE's cvrp50_uniform.pkl and cvrp100_uniform.pkl, with their hgs_ files. A run takes
+one core. Finished runs are kept in --out, so the command resumes, and several copies share the work.
 """
 
 import argparse

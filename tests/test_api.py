@@ -34,7 +34,7 @@ with open("leader_loss.py", "a") as file:
     file.write("# edited")
 after = policies()
 assert before[0] == after[0] and before[1] != after[1]
-print(routelab.solve(routelab.load_policy(after[1]), [[0, 0], [30, 40]], [0, 1], 1))
+print(routelab.solve(routelab.load_policy(after[1], ["open_routes.py"]), [[0, 0], [30, 40]], [0, 1], 1))
 """
 
 

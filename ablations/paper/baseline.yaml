@@ -5,10 +5,13 @@
 extends: ../baseline.yaml
 name: baseline_paper
 run:
+  preset: pomo
   problem: {size: 100}
   budget: {instances: 128_000_000}
   train: {rollout_epochs: 100, rollout_instances: 10_000}
   validation: {instances: 1000, points: 100}
+seeds: 3
+margin: null
 test:
   - {data: "standard:cvrp100", decode: multistart}
   - {data: "standard:cvrp100", decode: multistart, augment: 8}

@@ -5,10 +5,13 @@
 extends: ../decoder_query.yaml
 name: decoder_query_paper
 run:
+  preset: pomo
   problem: {size: 100}
   budget: {instances: 81_000_000}
   train: {schedule: steps, milestones: [0.98765, 0.99383], decay: 0.1}
   validation: {instances: 1000, points: 81}
+seeds: 3
+margin: null
 test:
   - {data: "standard:cvrp100", decode: multistart}
   - {data: "standard:cvrp100", decode: multistart, augment: 8}

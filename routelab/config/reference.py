@@ -56,7 +56,7 @@ def editor_schema() -> str:
         "additionalProperties": {"$ref": "#/definitions/run"},
         "description": keys["arms"]["description"],
     }
-    keys["seeds"] = {"type": ["integer", "array"], "description": keys["seeds"]["description"]}
+    keys["seeds"] = {"type": ["integer", "array", "object"], "description": keys["seeds"]["description"]}
     keys["extends"] = {"type": "string", "description": "Another study to start from."}
     dialect = {"$schema": "http://json-schema.org/draft-07/schema#"}
     return json.dumps(dialect | study | {"definitions": {"run": run}}, indent=1)
@@ -117,7 +117,7 @@ def _as_typed(entry: Schema) -> Schema:
         }
     notes = {"description": entry.pop("description")} if "description" in entry else {}
     also: Schema = {"type": "null"}
-    if "properties" in entry:  # options: only plug-ins know them
+    if "properties" in entry or "{arm:" in notes.get("description", ""):  # only the study knows their keys
         also = {"type": "object"}
     elif entry.get("type") == "boolean":
         also = {"enum": ["on", "off", "yes", "no"]}

@@ -130,7 +130,7 @@ class ModelSettings(PartSettings):
     first_move: Literal["forced", "chosen"] = "forced"
     """forced starts trajectory i at customer i. chosen lets the policy pick."""
     checkpoint: str | None = None
-    """A policy file to start from: routelab's, AM's, POMO's or LCH-Regret's."""
+    """A policy file to start from: routelab's, AM's, POMO's or LCH-Regret's. Or {arm: NAME} in a study."""
     options: Options = Field(default={})
     """Settings of a plug-in part of the network, under its name."""
 

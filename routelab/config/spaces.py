@@ -54,10 +54,6 @@ def load_space(study: StudySettings, document: Document, arms: list[Arm]) -> Spa
         own = flatten(arm.settings.model_dump())
         if not any(_applies(parameter, own) for parameter in space.values()):
             raise document.error(("search", "space"), f"no parameter applies to the arm '{arm.name}'")
-    unused = [arm.settings.unused_keys() for each in arms for arm in (each, *_choices(space, each))]
-    for name in space:
-        if not space[name].when and all(name in keys for keys in unused):
-            raise written.error(_key(name), f"this has no effect {unused[0][name]}")
     return {name: space[name] for name in order if name in space}
 
 
@@ -77,14 +73,6 @@ def with_values(arm: Arm, values: Mapping[str, Any]) -> Arm:
     return replace(
         arm, given=Document(given, arm.given.origins), settings=resolve_run(given, arm.settings.registry)
     )
-
-
-def _choices(space: Space, arm: Arm) -> Iterator[Arm]:
-    """The arm with each valid value of each parameter that lists its values."""
-    for name, parameter in space.items():
-        for value in parameter.values if parameter.kind == "choice" else ():
-            with suppress(ValidationError):
-                yield with_values(arm, {name: value})
 
 
 def part_variants(space: Space, arm: Arm) -> Iterator[Arm]:

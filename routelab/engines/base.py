@@ -51,13 +51,12 @@ class Engine(ABC):
         self.precision = precision
 
     def encode(self, encoder: nn.Module, features: Tensor) -> Tensor:
-        if not isinstance(encoder, Encoder):
-            nodes: Tensor = encoder(features)
-            return nodes
-        with torch.autocast(features.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
+        # Another kind of encoder may embed the coordinates itself, and bfloat16 would blur them.
+        is_rough = self.precision == "bfloat16" and isinstance(encoder, Encoder)
+        with torch.autocast(features.device.type, torch.bfloat16, enabled=is_rough):
             fused = [partial(self.encode_layer, encoder, features)] if is_stock(encoder, Encoder) else []
-            nodes = encoder(features, *fused)
-        return nodes.float()
+            nodes: Tensor = encoder(features, *fused)
+        return nodes.float() if is_rough else nodes
 
     def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
         encoded: Tensor = encoder.layers[depth](nodes, features)

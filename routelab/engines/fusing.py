@@ -1,7 +1,7 @@
 """Which modules a kernel may stand in for. Any other runs as ordinary PyTorch, so none is ever ignored."""
 
 from functools import cache
-from typing import TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar, cast
 
 from torch import nn
 
@@ -14,7 +14,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def is_stock(module: object, kind: type[Module]) -> TypeGuard[Module]:
     """Whether it is a `kind` with no hook and no method replaced. Its children are not looked at."""
-    if not isinstance(module, kind) or any(callable(vars(module).get(name)) for name in _methods(kind)):
+    methods = _methods(cast(type, kind))
+    if not isinstance(module, kind) or any(callable(vars(module).get(name)) for name in methods):
         return False
     hooks = (
         module._forward_hooks,
@@ -23,7 +24,7 @@ def is_stock(module: object, kind: type[Module]) -> TypeGuard[Module]:
         module._backward_pre_hooks,
     )
     added = (vars(subclass) for subclass in type(module).__mro__[: type(module).__mro__.index(kind)])
-    return not any(hooks) and not any(_methods(kind) & names.keys() for names in added)
+    return not any(hooks) and not any(methods & names.keys() for names in added)
 
 
 @cache

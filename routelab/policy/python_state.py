@@ -42,7 +42,8 @@ class PythonState:
             place, _, attribute = name.rpartition(".")
             if place not in owners:  # a module that the plug-in imports late
                 continue
-            old, new = getattr(owners[place], attribute, None), from_plain(stored)
+            old: Any = getattr(owners[place], attribute, None)
+            new = from_plain(stored)
             # In place where possible, since `from helper import history` gives one list two names.
             if type(old) is type(new) and isinstance(old, dict | list | set | deque):
                 old.clear()

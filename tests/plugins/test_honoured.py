@@ -272,7 +272,7 @@ def test_a_dead_end_fails_the_run_and_names_the_problem(engine, decode):
         solve(
             trainer.policy,
             generate(settings.problem, 0, "test", 0, 2),
-            Decoding(decode=decode),
+            Decoding(decode=decode or "greedy"),
             engine=engine,
         )
 

@@ -78,7 +78,7 @@ def stored_weights(settings, folder, stop_after=None):
     seen = []
     train(settings, 0, folder, observe=seen.append)
     assert seen[0].step == (stop_after + 1 if stop_after else 0)
-    return weights(load_policy(folder / "policy.pt", settings.registry))
+    return torch.cat([weight.flatten() for weight in torch.load(folder / "policy.pt")["weights"].values()])
 
 
 @pytest.mark.parametrize("kind", STATEFUL)

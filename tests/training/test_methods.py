@@ -8,13 +8,11 @@ import torch
 from routelab.config.base import merge
 from routelab.config.presets import resolve_run
 from routelab.config.run import TrainSettings
-from routelab.engines.precision import matmul_precision
-from routelab.errors import InputError, RunError
+from routelab.errors import InputError
 from routelab.evaluation.policy_files import save_policy, starting_policy
 from routelab.problems.base import Batch
 from routelab.study.keys import run_key
 from routelab.study.plan import plan_study
-from routelab.training.loop import train
 from routelab.training.loss import Leader, Preference, Reinforce, Samples
 from routelab.training.matrix_optimisers import Muon, Soap
 from routelab.training.schedule import learning_rate
@@ -148,10 +146,6 @@ def test_instances_grow_to_their_size_and_capacity():
         ({"run": {"problem.size": {"min": 30, "max": 20}}}, "problem.size: min must be below max"),
         ({"run": {"problem.size": {"min": 30}}}, "problem.size.max: this key is required"),
         ({"run": {"problem.size": "big"}}, "problem.size: expected a whole number"),
-        (
-            {"search": {"space": {"train.leader_weight": {"float": [1, 9]}}}},
-            "no effect with train.loss reinforce",
-        ),
     ],
 )
 def test_a_setting_without_a_meaning_is_refused(study, message):
@@ -175,21 +169,6 @@ def test_a_stored_policy_is_fine_tuned_with_parts_added(tmp_path):
     assert torch.equal(tuned.policy.decoder.key.weight, stored.policy.decoder.key.weight)
     tuned.step()
     assert all(p.grad.any() for p in tuned.policy.decoder.logit_bias.parameters())
-
-
-def test_a_users_choice_of_fp32_precision_is_kept_and_stops_nothing(request, tmp_path):
-    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    assert run(tiny(budget={"instances": 16}), tmp_path)[0].finished
-    with matmul_precision("float32", "cuda"):
-        assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.rnn.fp32_precision == "ieee"
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
-def test_running_out_of_memory_in_validation_advises_its_own_settings(monkeypatch, tmp_path):
-    monkeypatch.setattr(Trainer, "validation_cost", lambda self: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(RunError, match=r"out of memory in validation: lower validation\.instances"):
-        train(tiny(), 0, tmp_path)
 
 
 def test_reld_is_pomo_with_the_papers_changes():

@@ -6,6 +6,7 @@ import torch
 from routelab.config.base import merge
 from routelab.config.presets import resolve_run
 from routelab.config.run import TrainSettings
+from routelab.engines.precision import matmul_precision
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import load_policy
 from routelab.training.loop import train
@@ -147,3 +148,18 @@ def test_schedules():
     assert [learning_rate(steps, p) for p in (0.49, 0.5, 0.8)] == pytest.approx([1, 0.1, 0.01])
     cosine = TrainSettings(lr=1.0, schedule="cosine", warmup=0.2)
     assert [learning_rate(cosine, p) for p in (0.1, 0.2, 0.6, 1)] == pytest.approx([0.5, 1, 0.5, 0])
+
+
+def test_a_users_choice_of_fp32_precision_is_kept_and_stops_nothing(request, tmp_path):
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    assert run(tiny(budget={"instances": 16}), tmp_path)[0].finished
+    with matmul_precision("float32", "cuda"):
+        assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.rnn.fp32_precision == "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_running_out_of_memory_in_validation_advises_its_own_settings(monkeypatch, tmp_path):
+    monkeypatch.setattr(Trainer, "validation_cost", lambda self: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(RunError, match=r"out of memory in validation: lower validation\.instances"):
+        train(tiny(), 0, tmp_path)
