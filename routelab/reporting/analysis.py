@@ -15,7 +15,7 @@ from routelab.stats.comparisons import compare, shares
 from routelab.stats.effects import contrasts
 from routelab.stats.intervals import Floats, SeedMean, estimate, seeds_needed
 from routelab.study.records import ArmRecord, Manifest, ScoringRecord
-from routelab.study.rounds import Outcomes, score_means
+from routelab.study.rounds import Outcomes, Pair, budget_factor, score_means
 
 Row = dict[str, Any]
 
@@ -72,7 +72,7 @@ class Analysis:
         return rows
 
     def comparisons(self) -> list[Row]:
-        return self._against([(number, self.outcomes.control) for number in self.outcomes.others])
+        return self._against(self.outcomes.against_control)
 
     def effects(self) -> list[Row]:
         factors = self.manifest.factors
@@ -93,17 +93,8 @@ class Analysis:
         return judged
 
     def budgets(self) -> list[Row]:
-        """Each arm against the one that has its budget and otherwise the control's levels."""
         arms, control = self.manifest.arms, self.manifest.arms[self.outcomes.control]
-        factor = next((name for name in self.manifest.factors if name.partition(".")[0] == "budget"), None)
-        if factor is None or len(self.manifest.factors[factor]) < 2:
-            return []
-        peers = {
-            arm.levels[factor]: number
-            for number, arm in enumerate(arms)
-            if arm.levels | {factor: ""} == control.levels | {factor: ""}
-        }
-        pairs = [(n, peers[arm.levels[factor]]) for n, arm in enumerate(arms) if n not in peers.values()]
+        factor, pairs = budget_factor(self.manifest), self.outcomes.at_equal_budgets
         rows = self._against(pairs)
         for (number, _), row in zip(pairs, rows, strict=True):
             arm = arms[number]
@@ -116,9 +107,8 @@ class Analysis:
             row["budget_text"] = f"{row['trained']:,.10g} {unit.removeprefix('budget.')}"
         return rows
 
-    def _against(self, pairs: list[tuple[int, int]]) -> list[Row]:
-        results, arms = self.outcomes.results, self.manifest.arms
-        rows = self._judge([results[ours] - results[theirs] for ours, theirs in pairs], pairs)
+    def _against(self, pairs: list[Pair]) -> list[Row]:
+        arms, rows = self.manifest.arms, self._judge(self.outcomes.differences(pairs), pairs)
         for (ours, theirs), row in zip(pairs, rows, strict=True):
             row |= arm_labels(arms[ours]) | self._shares(ours, theirs)
             row |= {"control": arms[theirs].name, "changes": _changes(arms[theirs], arms[ours])}

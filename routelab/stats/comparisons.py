@@ -79,13 +79,14 @@ def _p_outside(found: SeedMean[Floats], margin: Floats) -> Floats:
 
 
 def seeds_wanted(
-    differences: ArrayLike, margins: Sequence[float | None], design: Design
+    differences: ArrayLike, margins: Sequence[float | None], design: Design, least: ArrayLike = 0
 ) -> NDArray[np.int64]:
     """(..., comparison): the first look that gives a verdict or still lacks a seed, or else the last.
 
     `margins` has one entry a look. Later seeds are never read, so the order of finishing changes nothing.
+    Looks before `least`, the seeds that a comparison gets in any case, are passed over.
     """
-    wanted = np.full(np.shape(differences)[:-1], design.looks[0])
+    wanted = np.full(np.shape(differences)[:-1], np.maximum(least, design.looks[0]), np.int64)
     for look, following, margin in zip(design.looks, design.looks[1:], margins, strict=False):
         still_open = compare(differences, margin, design, look).verdict == "inconclusive"
         wanted[(wanted == look) & still_open] = following

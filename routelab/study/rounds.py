@@ -16,6 +16,13 @@ from routelab.study.records import Manifest
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Pair = tuple[int, int]  # the places in the manifest of an arm and of the one that it is compared with
+
+
+def budget_factor(manifest: Manifest) -> str | None:
+    varied = (name for name, levels in manifest.factors.items() if len(levels) > 1)
+    return next((name for name in varied if name.partition(".")[0] == "budget"), None)
+
 
 class Outcomes:
     """The runs' mean results on one test, or averaged over several."""
@@ -24,12 +31,27 @@ class Outcomes:
         """`means` is (arm, seed, test, 2): the mean cost and gap. NaN where there is none."""
         self._manifest = manifest
         self.control = [arm.name for arm in manifest.arms].index(manifest.control)
-        self.others = [number for number in range(len(manifest.arms)) if number != self.control]
+        self.against_control = [(n, self.control) for n in range(len(manifest.arms)) if n != self.control]
         self.costs, self.gaps = np.moveaxis(means.mean(axis=2), -1, 0)  # (arm, seed)
         # A mean gap over only some of the instances would hide the others.
         self.measure = "cost" if (np.isnan(means[..., 1]) & ~np.isnan(means[..., 0])).any() else "gap"
         self.results = self.gaps if self.measure == "gap" else self.costs
-        self.differences = self.results[self.others] - self.results[self.control]
+
+    @property
+    def at_equal_budgets(self) -> list[Pair]:
+        """Each arm with the one that has its budget and otherwise the control's levels."""
+        arms, factor = self._manifest.arms, budget_factor(self._manifest)
+        if factor is None:
+            return []
+        peers = {
+            arm.levels[factor]: number
+            for number, arm in enumerate(arms)
+            if arm.levels | {factor: ""} == arms[self.control].levels | {factor: ""}
+        }
+        return [(n, peers[arm.levels[factor]]) for n, arm in enumerate(arms) if n not in peers.values()]
+
+    def differences(self, pairs: list[Pair]) -> list[Floats]:
+        return [self.results[ours] - self.results[theirs] for ours, theirs in pairs]
 
     def margin(self, seeds: int) -> float | None:
         """In the measure's unit, as it stood at that many seeds: later ones must not undo a verdict."""
@@ -57,17 +79,20 @@ def seed_counts(whole: Manifest, folder: StudyFolder | None) -> dict[str, SeedCo
         for arm in whole.arms
     ]
     outcomes = Outcomes(whole, np.array(means))
-    design = outcomes.design([[number] for number in outcomes.others])
-    now = seeds_wanted(outcomes.differences, [outcomes.margin(look) for look in whole.looks], design)
-    is_open = compare(outcomes.differences, None, design, now).verdict == "incomplete"
-    most = np.where(is_open, whole.looks[-1], now)
-    counts = {
-        whole.arms[number].name: SeedCount(int(now[row]), int(most[row]))
-        for row, number in enumerate(outcomes.others)
-    }
-    # The control runs while any arm does.
-    control = SeedCount(*(int(each.max(initial=whole.looks[0])) for each in (now, most)))
-    return counts | {whole.control: control}
+    margins = [outcomes.margin(look) for look in whole.looks]
+    now = np.full(len(whole.arms), whole.looks[0])
+    # Seeds that an arm takes for one comparison also enter its others, and can open those again.
+    while True:
+        before, most = now.copy(), now.copy()
+        for pairs in filter(None, (outcomes.against_control, outcomes.at_equal_budgets)):
+            arms, differences, design = np.array(pairs), outcomes.differences(pairs), outcomes.design(pairs)
+            wanted = seeds_wanted(differences, margins, design, before[arms].min(axis=1))
+            is_open = compare(differences, None, design, wanted).verdict == "incomplete"
+            np.maximum.at(now, arms, wanted[:, None])
+            np.maximum.at(most, arms, np.where(is_open, whole.looks[-1], wanted)[:, None])
+        now[outcomes.control], most[outcomes.control] = now.max(), most.max()  # it runs while any arm does
+        if np.array_equal(now, before):
+            return {arm.name: SeedCount(int(now[n]), int(most[n])) for n, arm in enumerate(whole.arms)}
 
 
 def _stored_means(folder: StudyFolder | None, run_key: str | None, test_key: str) -> tuple[float, float]:

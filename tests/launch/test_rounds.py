@@ -192,3 +192,19 @@ def test_with_the_budget_as_a_factor_the_report_says_when_a_ranking_flips(workpl
         " then better at 640 instances."
     )
     assert (with_store / "report" / "figures" / "budgets.png").exists()
+
+
+def test_rounds_go_on_until_the_comparisons_at_equal_budgets_are_decided(workplace, with_store):
+    """A longer budget beats the control at the first look, which says nothing about the variant."""
+
+    def gap(job, test):
+        regret, late = job.settings.model.regret, job.settings.budget.instances > 100
+        noise = np.random.default_rng([job.seed, regret, late]).normal(0, 0.1)
+        return 30 + noise - 20 * late + regret * (0.4 if late else -9)
+
+    grid = ["arms=null", "factors={budget.instances: [64, 640], model.regret: [off, on]}", ROUNDS]
+    control, short, *long = launch(*grid, gap=gap)[0].values()
+    assert short == 3 < control == long[0] == long[1] < 12
+    results = load_results(with_store)
+    assert results.budgets["verdict"].tolist() == ["better", "worse"]
+    assert results.comparisons["verdict"].tolist() == ["better"] * 3
