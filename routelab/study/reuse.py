@@ -6,7 +6,7 @@ from pathlib import Path
 
 from routelab.files import replacing
 from routelab.study.folder import RunFolder, StudyFolder
-from routelab.study.run_files import read_record
+from routelab.study.run_files import read_record, read_references
 
 
 def reusable(others: Iterable[StudyFolder], folder: StudyFolder, key: str) -> RunFolder | None:
@@ -22,10 +22,12 @@ def reusable(others: Iterable[StudyFolder], folder: StudyFolder, key: str) -> Ru
 def copy_run(source: RunFolder, folder: StudyFolder) -> None:
     """Whole or not at all. It replaces an unfinished attempt, whose files must not mix with it."""
     draft, target = folder.path / ".reused", folder.run(source.path.name).path
+    other = StudyFolder(source.path.parents[1])
     shutil.rmtree(draft, ignore_errors=True)
     # Contents only: the other folder may be read-only.
     for file in source.path.rglob("[!.]*.*"):
-        _copy(file, draft / file.relative_to(source.path))
+        if file != source.scores(file.stem) or _same_references(other, folder, file.stem):
+            _copy(file, draft / file.relative_to(source.path))
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(exist_ok=True)
     draft.rename(target)
@@ -38,6 +40,12 @@ def copy_tests(others: Iterable[StudyFolder], folder: StudyFolder, test_keys: li
             if other.references(key).exists() and not folder.references(key).exists():
                 _copy(other.examples(key), folder.examples(key))
                 _copy(other.references(key), folder.references(key))
+
+
+def _same_references(other: StudyFolder, folder: StudyFolder, test_key: str) -> bool:
+    """Another release of the solver finds other tours, and gaps to those must not be compared."""
+    theirs, ours = (read_references(each, test_key) for each in (other, folder))
+    return theirs is not None and ours is not None and theirs.costs == ours.costs
 
 
 def _copy(source: Path, target: Path) -> None:

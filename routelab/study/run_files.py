@@ -33,11 +33,16 @@ def read_record(folder: RunFolder) -> RunRecord | None:
         return None
 
 
+def read_references(folder: StudyFolder, test_key: str) -> StoredReferences | None:
+    """None until the test has been prepared."""
+    path = folder.references(test_key)
+    return parse_record(StoredReferences, path.read_bytes(), str(path)) if path.exists() else None
+
+
 def read_notices(folder: StudyFolder | None, test_key: str) -> list[str]:
     """What was wrong with a test's files, once it has been prepared."""
-    if folder is None or not (path := folder.references(test_key)).exists():
-        return []
-    return parse_record(StoredReferences, path.read_bytes(), str(path)).notices
+    stored = read_references(folder, test_key) if folder else None
+    return stored.notices if stored else []
 
 
 def check_run_folder(folder: RunFolder, job: Job) -> None:

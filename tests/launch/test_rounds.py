@@ -14,7 +14,7 @@ from routelab.reporting.results import load_results
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import plan_study
 from routelab.study.records import ArmRecord, ScoringRecord
-from routelab.study.run_files import end_record, read_record
+from routelab.study.run_files import end_record, read_record, read_references, write_record
 from tests.synthetic_study import write_run
 
 EFFECTS = {"base": 0, "clear": -9, "slow": 0.45, "same": 0}
@@ -208,3 +208,19 @@ def test_rounds_go_on_until_the_comparisons_at_equal_budgets_are_decided(workpla
     results = load_results(with_store)
     assert results.budgets["verdict"].tolist() == ["better", "worse"]
     assert results.comparisons["verdict"].tolist() == ["better"] * 3
+
+
+def test_a_reused_run_is_scored_again_where_its_references_were_others(workplace):
+    launch("seeds=1", TESTS, out="other")
+    launch("seeds=1", TESTS, jobs=0)
+    plan, folder = plan_study(Path("tiny.yaml"), [*STUDY, TESTS]), StudyFolder(workplace / "study")
+    same, changed = plan.tests
+    stored = read_references(folder, changed)
+    write_record(folder.references(changed), stored.model_copy(update={"costs": [1.0] * len(stored.costs)}))
+    launch("seeds=1", TESTS, "reuse=[other]", jobs=0)
+    run = folder.run(plan.jobs[0].key)
+    assert [path.exists() for path in (run.policy, run.scores(same), run.scores(changed))] == [
+        True,
+        True,
+        False,
+    ]
