@@ -29,7 +29,7 @@ def place(
     settings = plan.study.settings
     if settings.resources.gpus != "auto" or settings.search:
         return allocation
-    jobs = plan.missing_jobs(folder, retry_failed=retry_failed)
+    jobs = plan.missing_jobs(folder, retry_failed=retry_failed, most=True)  # the shares last all rounds
     return packed(allocation, [job.settings for job in jobs], nodes)
 
 

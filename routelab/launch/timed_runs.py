@@ -46,7 +46,7 @@ def _stored(plan: Plan, folder: StudyFolder) -> Iterator[tuple[str, Machine]]:
 
 
 def trains_timed_runs(plan: Plan, folder: StudyFolder, retry_failed: bool) -> bool:
-    missing = plan.missing_jobs(folder, retry_failed=retry_failed)
+    missing = plan.missing_jobs(folder, retry_failed=retry_failed, most=True)
     untrained = [job for job in missing if not folder.run(job.key).policy.exists()]
     ahead = [job.settings for job in untrained if not reusable(plan.reused, folder, job.key)]
     if search := plan.study.search:

@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from routelab.cluster.connection import import_ray
+from routelab.cluster.resources import Node
 from routelab.errors import InputError
+from routelab.launch.timed_runs import trains_timed_runs
 from routelab.launch.work import Work
 from routelab.reporting.findings import caveats, headline
 from routelab.reporting.report import write_report
@@ -224,3 +227,16 @@ def test_a_reused_run_is_scored_again_where_its_references_were_others(workplace
         True,
         False,
     ]
+
+
+def test_a_resumed_launch_prepares_for_the_runs_of_later_rounds(workplace, monkeypatch):
+    import_ray(None)
+    from routelab.cluster import packing
+
+    timed = [ROUNDS, "arms.same.budget={seconds: 1000}"]  # the costliest, so its first round ends first
+    launch(*timed, jobs=3)
+    plan, folder = plan_study(Path("tiny.yaml"), [*STUDY, *timed]), StudyFolder(workplace / "study")
+    assert "same" not in {job.arm for job in plan.missing_jobs(folder)}
+    assert trains_timed_runs(plan, folder, retry_failed=False)
+    monkeypatch.setattr(packing, "packed", lambda allocation, runs, nodes: runs)
+    assert len(packing.place(plan, folder, [Node(2, 0)], joined=False)) == 4 * 12 - 3
