@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from routelab.config.arms import changed_settings
+from routelab.reporting.analysis import judged_tests
 from routelab.reporting.budgets import budget_findings
 from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, is_classical, seconds
 from routelab.reporting.evidence import TEST_FAILED
@@ -163,6 +164,11 @@ def partial_notice(results: Results) -> str | None:
     if lacking := +counts:
         kinds = ", ".join(f"{count} {status}" for status, count in lacking.items())
         return f"Partial report: {lacking.total()} of {len(runs)} runs lack results ({kinds})."
+    if looks := results.manifest.looks:
+        primary = next(iter(judged_tests(results.manifest)))
+        rows = [*results.rows("comparisons", primary), *results.rows("budgets", primary)]
+        if any(row["verdict"] == "inconclusive" and row["planned_seeds"] < looks[-1] for row in rows):
+            return "Partial report: the next round of seeds has not begun. The same launch command goes on."
     return None
 
 

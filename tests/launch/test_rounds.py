@@ -11,7 +11,7 @@ from routelab.cluster.resources import Node
 from routelab.errors import InputError
 from routelab.launch.timed_runs import trains_timed_runs
 from routelab.launch.work import Work
-from routelab.reporting.findings import caveats, headline
+from routelab.reporting.findings import caveats, headline, partial_notice
 from routelab.reporting.report import write_report
 from routelab.reporting.results import load_results
 from routelab.study.folder import StudyFolder
@@ -240,3 +240,8 @@ def test_a_resumed_launch_prepares_for_the_runs_of_later_rounds(workplace, monke
     assert trains_timed_runs(plan, folder, retry_failed=False)
     monkeypatch.setattr(packing, "packed", lambda allocation, runs, nodes: runs)
     assert len(packing.place(plan, folder, [Node(2, 0)], joined=False)) == 4 * 12 - 3
+
+
+def test_a_report_between_two_rounds_is_partial(workplace, with_store):
+    launch(ROUNDS, jobs=12)
+    assert "the next round of seeds has not begun" in partial_notice(load_results(with_store))
