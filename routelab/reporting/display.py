@@ -107,6 +107,8 @@ def result_table(results: Results, test: str) -> TextTable:
         *_missing_notes(arms),
     ]
     winners = [n for n, arm in enumerate(arms) if compared.get(arm["arm"], {}).get("verdict") == "better"]
+    # By the paired difference: in rounds, the arms' means cover different seeds.
+    best = min(winners, key=lambda n: compared[arms[n]["arm"]]["difference"], default=None)
     return TextTable(
         title=test,
         columns=[
@@ -121,7 +123,7 @@ def result_table(results: Results, test: str) -> TextTable:
         align="l" + "r" * (len(measures) + 4) + "l",
         rows=rows,
         notes=notes,
-        best=min(winners, key=lambda n: arms[n][measure], default=None),  # bold only what the evidence backs
+        best=best,  # bold only what the evidence backs
     )
 
 

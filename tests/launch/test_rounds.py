@@ -11,6 +11,7 @@ from routelab.cluster.resources import Node
 from routelab.errors import InputError
 from routelab.launch.timed_runs import trains_timed_runs
 from routelab.launch.work import Work
+from routelab.reporting.display import result_table
 from routelab.reporting.findings import caveats, headline, partial_notice
 from routelab.reporting.report import write_report
 from routelab.reporting.results import load_results
@@ -245,3 +246,13 @@ def test_a_resumed_launch_prepares_for_the_runs_of_later_rounds(workplace, monke
 def test_a_report_between_two_rounds_is_partial(workplace, with_store):
     launch(ROUNDS, jobs=12)
     assert "the next round of seeds has not begun" in partial_notice(load_results(with_store))
+
+
+def test_the_bold_arm_is_the_best_by_paired_difference(workplace, with_store):
+    def gap(job, test):  # later seeds are harder, so the arm that stops first has the lowest mean
+        return 20 + 5 * job.seed + {"clear": -1 + job.seed / 1000, "slow": -2 + job.seed % 2}.get(job.arm, 0)
+
+    seeds, _ = launch(ROUNDS, gap=gap)
+    results = load_results(with_store)
+    table = result_table(results, results.manifest.tests[0].name)
+    assert (seeds["clear"] < seeds["slow"], table.rows[table.best][0]) == (True, "slow")
