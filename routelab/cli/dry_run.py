@@ -70,7 +70,8 @@ def _own_jobs(plan: Plan, folder: StudyFolder, retry_failed: bool, most: bool) -
 
 def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
     table = plain_table(Column("Arm", overflow="fold"), Column("Differs from the control in"), Column("Runs"))
-    status = Monitor(folder).read(plan.manifest(folder), driven=is_owned(folder.path))
+    manifest = plan.manifest(folder)
+    status = Monitor(folder).read(manifest, driven=is_owned(folder.path))
     for arm, progress in zip(plan.study.arms, status.arms, strict=True):
         differences = "\n".join(f"{key}: {value}" for key, value in plan.differences(arm).items())
         table.add_row(
@@ -93,6 +94,12 @@ def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
     if looks := plan.study.looks:
         deciding = " and ".join(test.title for test in plan.study.primary)
         console.print(f"Rounds: looks at {', '.join(map(str, looks))} seeds, decided on {deciding}")
+    if added := sum(arm.earlier_reports > 0 for arm in manifest.arms):
+        console.print(
+            f"Reported before with other seeds: {added} of {len(manifest.arms) - 1} comparisons. This is a"
+            " further look at them, with a stricter bound that can also undo a verdict.",
+            soft_wrap=True,
+        )
     console.print(f"Tests: {'; '.join(test.title for test in plan.tests.values()) or 'none'}")
 
 

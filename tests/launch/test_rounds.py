@@ -256,3 +256,9 @@ def test_the_bold_arm_is_the_best_by_paired_difference(workplace, with_store):
     results = load_results(with_store)
     table = result_table(results, results.manifest.tests[0].name)
     assert (seeds["clear"] < seeds["slow"], table.rows[table.best][0]) == (True, "slow")
+
+
+def test_the_dry_run_tells_of_a_further_look_before_it_is_trained(workplace, routelab):
+    launch("seeds=2")
+    assert "Reported before" not in dry_run(routelab, "seeds=2")[1]
+    assert "Reported before with other seeds: 3 of 3 comparisons" in dry_run(routelab, ROUNDS)[1]
