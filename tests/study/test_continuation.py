@@ -71,6 +71,7 @@ def test_wsd_rises_by_steps_stays_level_and_falls_to_zero():
             80,
             12,
         ),
+        (["run.preset=compact", "run.problem.size=20"], 80, 13),
         (["run.train={schedule: steps, baseline: critic}"], 80, 11),
         ([], 80, 10),
         ([], 77, 11),
