@@ -74,6 +74,7 @@ def _check_unedited(rule: Rule, first: Rule, document: Document) -> None:
         if edited:
             raise document.error(
                 (key,),
-                f"this study has had its first look, with {original}, and a rule changed after that would not"
-                " keep its error rate. Restore it, or give `seeds: N`, which is judged as a further look",
+                f"this study has had its first look, here or in a folder that it reuses, with {original}."
+                " A rule changed after that would not keep its error rate. Restore it, or give `seeds: N`,"
+                " which is judged as a further look",
             )

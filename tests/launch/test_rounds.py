@@ -262,3 +262,9 @@ def test_the_dry_run_tells_of_a_further_look_before_it_is_trained(workplace, rou
     launch("seeds=2")
     assert "Reported before" not in dry_run(routelab, "seeds=2")[1]
     assert "Reported before with other seeds: 3 of 3 comparisons" in dry_run(routelab, ROUNDS)[1]
+
+
+def test_a_rule_holds_for_the_studies_that_reuse_its_runs(workplace, routelab):
+    launch(ROUNDS, out="other", jobs=12)
+    code, output = dry_run(routelab, ROUNDS, "margin=1", "reuse=[other]")
+    assert (code, "in a folder that it reuses, with no margin" in " ".join(output.split())) == (2, True)
