@@ -85,6 +85,11 @@ def submit(
             "a submitted study is stored on the cluster, so its URL must hold no credentials;"
             " keep them in the nodes' ~/.pgpass or ~/.my.cnf",
         )
+    for place, name in enumerate(plan.study.settings.reuse):
+        if to is not Target.slurm and not Path(name).expanduser().is_absolute():
+            raise plan.study.document.error(
+                ("reuse", place), "this folder is not sent; give an absolute path that the cluster has too"
+            )
     base = kuberay.SHARED if to is Target.kuberay else Path.cwd()
     order = Order(
         name=plan.name,

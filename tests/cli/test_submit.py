@@ -145,3 +145,12 @@ def test_a_slurm_job_refuses_a_study_that_was_edited_while_it_waited(routelab, w
     Path("tiny.yaml").write_text(Path("tiny.yaml").read_text().replace("lr: 1e-3", "lr: 1e-2"))
     code, output = routelab("launch", "--dry-run", *arguments)
     assert (code, "no longer those that were submitted" in output) == (2, True)
+
+
+def test_a_reused_folder_that_the_cluster_would_not_find_is_refused(routelab, workplace):
+    (workplace / "other").mkdir()
+    (workplace / "other" / "study.json").touch()
+    command = ("submit", "tiny.yaml", "--to=kuberay", "--dry-run")
+    code, output = routelab(*command, "--set=reuse=[other]")
+    assert (code, "reuse.0: this folder is not sent" in output) == (2, True)
+    assert routelab(*command, f"--set=reuse=[{workplace / 'other'}]")[0] == 0
