@@ -22,11 +22,14 @@ Row = dict[str, Any]
 ALL_TESTS = "the mean of all tests"
 
 
+def primary_first(manifest: Manifest) -> list[ScoringRecord]:
+    return sorted(manifest.tests, key=lambda test: test.key not in manifest.primary)
+
+
 def judged_tests(manifest: Manifest) -> dict[str, list[ScoringRecord]]:
     """By name, each with the tests that it averages. The one that decides comes first."""
-    ordered = sorted(manifest.tests, key=lambda test: test.key not in manifest.primary)
     averaged = {ALL_TESTS: manifest.tests} if len(manifest.primary) > 1 else {}
-    return averaged | {test.name: [test] for test in ordered}
+    return averaged | {test.name: [test] for test in primary_first(manifest)}
 
 
 class Analysis:

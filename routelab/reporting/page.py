@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from routelab import __version__
 from routelab.config.arms import changed_settings, shown
 from routelab.reporting import figures, search_figures
+from routelab.reporting.analysis import primary_first
 from routelab.reporting.budgets import by_variant
 from routelab.reporting.display import (
     Row,
@@ -78,7 +79,7 @@ def write_page(
 def _sections(study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: Results) -> list[Section]:
     tests = [
         _test_section(study, runs, results, test, suffix=f"-{number}" if number > 1 else "")
-        for number, test in enumerate(results.manifest.tests, start=1)
+        for number, test in enumerate(primary_first(results.manifest), start=1)
     ]
     return [
         *tests[:1],
