@@ -84,7 +84,7 @@ class Part:
 
     def bound(self, options: Mapping[str, Mapping[str, Any]]) -> "partial[Any]":
         target = resolve_name(f"routelab.{self.target}") if isinstance(self.target, str) else self.target
-        return partial(target, **options.get(self.name, {}))
+        return partial(target, **(options.get(self.name, {}) if self.plugin else {}))
 
 
 BUILT_IN_PARTS = [Part(kind, name, target) for kind, row in _BUILT_IN.items() for name, target in row.items()]

@@ -7,11 +7,13 @@ in one process can each have a `helper` of their own.
 import ast
 import builtins
 import hashlib
+import importlib
 import linecache
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
+from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from importlib.util import decode_source, find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +23,7 @@ from routelab.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_MODULES = 1_000
+MODULE_PREFIX = "routelab_plugin_"
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,11 @@ class Importer:
     def run(self, source: Source, parent: ModuleType | None = None) -> ModuleType:
         if source.path in self.loaded:
             return self.loaded[source.path]
-        module = ModuleType(f"routelab_plugin_{hashlib.sha256(source.path.encode()).hexdigest()[:16]}")
+        module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(source.path.encode()).hexdigest()[:16]}")
         module.__file__ = source.path
         module.__package__ = source.name if source.is_package else source.name.rpartition(".")[0]
+        if source.is_package:
+            module.__path__ = [source.path.removesuffix("__init__.py")]
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
         # Dataclasses and `inspect` look a class's module up by its name.
         self.loaded[source.path] = sys.modules[module.__name__] = module
@@ -112,12 +117,26 @@ class Importer:
         name = resolve_name("." * level + name, (globals or {}).get("__package__"))
         top = name.partition(".")[0]
         if self.find(top) is None:
-            return builtins.__import__(name, globals, locals, fromlist or ())
+            module = builtins.__import__(name, globals, locals, fromlist or ())
+            return self._own_importlib() if module is importlib else module
         module = self._load(name)
         for item in getattr(module, "__all__", ()) if fromlist == ("*",) else fromlist or ():
             if not hasattr(module, item) and self.find(f"{name}.{item}"):
                 self._load(f"{name}.{item}")
         return module if fromlist else self._load(top)
+
+    def _own_importlib(self) -> ModuleType:
+        """importlib, with an `import_module` that serves the same sources."""
+
+        def import_module(name: str, package: str | None = None) -> ModuleType:
+            if package and package.startswith(MODULE_PREFIX):  # a module's __name__
+                package = sys.modules[package].__package__
+            name = resolve_name(name, package)
+            return self._load(name) if self.find(name.partition(".")[0]) else importlib.import_module(name)
+
+        module = ModuleType("importlib")
+        vars(module).update(import_module=import_module, __getattr__=partial(getattr, importlib))
+        return module
 
 
 class Collector(Importer):
@@ -167,7 +186,7 @@ class Collector(Importer):
         if spec is None:
             return None
         places = [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
-        if not places or any(map(_is_installed, places)):
+        if not places or any(map(_is_installed, places)) or (not package and _is_compiled(spec.origin)):
             self.installed.add(name)
             return None
         if spec.origin is None:
@@ -177,6 +196,13 @@ class Collector(Importer):
 
 def _is_installed(path: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+
+
+def _is_compiled(origin: str | None) -> bool:
+    """Only Python's own importer can load an extension module, or a package that holds one."""
+    path = Path(origin or "")
+    files = path.parent.rglob("*") if path.name == "__init__.py" else [path]
+    return any(file.name.endswith(tuple(EXTENSION_SUFFIXES)) for file in files)
 
 
 def _imported_names(source: Source) -> Iterator[str]:
@@ -190,3 +216,5 @@ def _imported_names(source: Source) -> Iterator[str]:
                 yield from (base, *(f"{base}.{alias.name}" for alias in names))
             case ast.Call(function, [ast.Constant(str(name))]) if "import_module" in ast.unparse(function):
                 yield name
+            case ast.Call(function, [ast.Constant(str(name)), _]) if "import_module" in ast.unparse(function):
+                yield package + name if name.startswith(".") else name

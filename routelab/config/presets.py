@@ -70,7 +70,7 @@ def resolve_run(given: Mapping[str, Any], registry: Registry = NO_PLUGINS) -> Ru
     run = run_schema(registry).model_validate(
         merge(preset_defaults(given.get("preset"), registry.data_of(problem_name)), given), context=registry
     )
-    resolved, chosen = run.model_dump(), {part.name for part in run.parts}
+    resolved, chosen = run.model_dump(), {part.name for part in run.parts if part.plugin}
     # The options of a part that this run does not use must not tell it from an otherwise equal run.
     for block in (resolved[name] for name, _ in KINDS.values()):
         block["options"] = {name: own for name, own in block["options"].items() if name in chosen}

@@ -333,7 +333,12 @@ class RunSettings(PartSettings):
                 _ENCODER_KEYS,
             ),
         ]
-        return {f"{block}.{key}": why for holds, why, block, keys in rules if holds for key in keys}
+        unused = {f"{block}.{key}": why for holds, why, block, keys in rules if holds for key in keys}
+        for part in self.parts:  # the options of a part that is never asked
+            block, key = KINDS[part.kind]
+            if part.settings and (why := unused.get(f"{block}.{key}")):
+                unused |= {f"{block}.options.{part.name}.{name}": why for name in part.settings.model_fields}
+        return unused
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -144,4 +144,5 @@ def starting_policy(settings: RunSettings, seed: int) -> Policy:
         policy.load_state_dict(weights, strict=False)
     except RuntimeError as error:
         raise InputError(f"{path}: {' '.join(str(error).split())[:300]}") from None
+    policy.python_state.restore(stored.python_state.changes())
     return policy

@@ -1,18 +1,20 @@
 """Random instances: endless seeded streams for training, and the standard test sets."""
 
 import zlib
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from routelab.config.registry import Registry
 from routelab.config.run import MAX_DEMAND, ProblemSettings, default_capacity
 from routelab.errors import InputError
 from routelab.instances.types import Instances
 
 # Each block has a generator of its own, so any stretch of a stream is drawn without what precedes it.
 BLOCK = 64
-FARTHEST = 2.0  # from the unit square's centre; a generator that goes further has units of its own
+# From the unit square's centre. Points may stray as a normal distribution's do; beyond, the units are others.
+FARTHEST = 4.0
 CLUSTERS = 3
 CLUSTER_SPREAD = 0.07
 STANDARD_SEED = 1234
@@ -31,14 +33,26 @@ def generate(problem: ProblemSettings, seed: int, purpose: str, start: int, coun
     coordinates, demand, capacity = (np.concatenate(field)[skip : skip + count] for field in fields)
     if len({block.distance for block in blocks}) > 1:
         raise InputError(f"{problem.distribution} returned instances with different distance rules")
-    in_unit_square = all(block.in_unit_square for block in blocks)
+    in_unit_square = all(block.in_unit_square for block in blocks) and not _leaves_unit_square(problem)
     return Instances(problem.data, coordinates, demand, capacity, blocks[0].distance, in_unit_square)
 
 
 def has_own_units(problem: ProblemSettings) -> bool:
     """Whether its generator leaves the unit square, or the exact distance."""
-    sample = generate(problem, STANDARD_SEED, "test", 0, 1)
+    sample = generate(problem.reloaded(), STANDARD_SEED, "test", 0, 1)
     return sample.distance != "exact" or not sample.in_unit_square
+
+
+def _leaves_unit_square(problem: ProblemSettings) -> bool:
+    """Judged once, from a fixed sample, so that no instance is scaled in one batch and not in another."""
+    is_plugin = problem.registry.find("generator", problem.distribution).plugin is not None
+    return is_plugin and _farthest(problem.model_dump_json(), problem.registry) > FARTHEST
+
+
+@lru_cache(maxsize=4096)
+def _farthest(problem: str, registry: Registry) -> float:
+    settings = ProblemSettings.model_validate_json(problem, context=registry.reloaded())
+    return float(np.abs(_block(settings, np.random.default_rng(STANDARD_SEED)).coordinates - 0.5).max())
 
 
 def standard_set(problem: ProblemSettings) -> Instances:
@@ -70,9 +84,6 @@ def _block(problem: ProblemSettings, random: np.random.Generator) -> Instances:
     block: Instances = part.bound(problem.options)(_instances(problem, coordinates, demand), random)
     if part.plugin and (fault := _fault(block, coordinates.shape)):
         raise InputError(f"{part.name} returned {fault}")
-    # Points that stray a little, as a normal distribution's do, are still the unit square's.
-    if part.plugin and np.abs(block.coordinates - 0.5).max() > FARTHEST:
-        return replace(block, in_unit_square=False)
     return block
 
 

@@ -213,4 +213,7 @@ def append_row(rows: Tensor, row: Tensor) -> Tensor:
 
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:
-    return table.gather(1, index[..., None].expand(-1, -1, table.shape[2]))
+    """(instance, row, channel) at (instance, trajectory). Whole rows copy faster than `gather`'s numbers."""
+    starts = table.shape[1] * torch.arange(len(table), device=index.device)
+    places = index + starts[:, None]
+    return table.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)

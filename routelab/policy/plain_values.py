@@ -25,6 +25,12 @@ def _numpy_generator(state: dict[str, Any]) -> np.random.Generator:
     return generator
 
 
+def _legacy_generator(state: Any) -> np.random.RandomState:
+    generator = np.random.RandomState()
+    generator.set_state(state)
+    return generator
+
+
 def _python_generator(state: tuple[Any, ...]) -> random.Random:
     generator = random.Random()
     generator.setstate(state)
@@ -43,6 +49,7 @@ _FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda parts: defaultdict(_FACTORIES.get(parts[0]), parts[1]),
     ),
     np.random.Generator: (lambda generator: generator.bit_generator.state, _numpy_generator),
+    np.random.RandomState: (lambda generator: generator.get_state(legacy=False), _legacy_generator),
     random.Random: (random.Random.getstate, _python_generator),
     torch.Generator: (
         lambda generator: generator.get_state(),
@@ -74,7 +81,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
             except TypeError:  # an array of objects or of text
                 break
             return {_TAG: f"{kind.__module__}.{kind.__name__}", "parts": to_plain(parts, depth + 1)}
-    raise NotPlainError(f"a {type(value).__name__}")
+    raise NotPlainError(f"a value of type {type(value).__name__}")
 
 
 def from_plain(value: Any) -> Any:

@@ -5,18 +5,20 @@ A state_dict misses it, so checkpoints and policy files hold whatever has change
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from routelab.config.registry import Registry
-from routelab.policy.plain_values import NotPlainError, from_plain, to_plain
+from routelab.errors import InputError
+from routelab.policy.plain_values import MAX_DEPTH, NotPlainError, from_plain, to_plain
 
+_CONTAINERS = (dict, list, set, deque)
 _IN_PART = "part "  # leads the names of what a built part keeps
 _TORCHS_OWN = set(vars(nn.Module()))
 
@@ -24,14 +26,22 @@ _TORCHS_OWN = set(vars(nn.Module()))
 class PythonState:
     def __init__(self, registry: Registry, parts: Sequence[object]) -> None:
         self._registry, self._parts = registry, parts
-        self._first = {name: _fingerprint(value) for name, value in self._values().items()}
+        self._first = self._fingerprints(self._values())
 
-    def changes(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self._values().items()
-            if _fingerprint(value) != self._first.get(name)
-        }
+    def changes(self, *, whole: bool = False) -> dict[str, Any]:
+        """With `whole`, a changed container that cannot be stored is an error. The smoke test finds others."""
+        changes, values = {}, self._values()
+        for name, fingerprint in self._fingerprints(values).items():
+            if fingerprint != self._first.get(name):
+                try:
+                    changes[name] = to_plain(values[name])
+                except NotPlainError as error:
+                    if whole and isinstance(values[name], _CONTAINERS):
+                        raise InputError(
+                            f"{name.rpartition('.')[2]} changes during training and holds {error}, which a"
+                            " checkpoint cannot store; keep tensors, numbers, text, lists and dictionaries"
+                        ) from None
+        return changes
 
     def modules_changed(self) -> bool:
         return any(not name.startswith(_IN_PART) for name in self.changes())
@@ -45,7 +55,7 @@ class PythonState:
             old: Any = getattr(owners[place], attribute, None)
             new = from_plain(stored)
             # In place where possible, since `from helper import history` gives one list two names.
-            if type(old) is type(new) and isinstance(old, dict | list | set | deque):
+            if type(old) is type(new) and isinstance(old, _CONTAINERS):
                 old.clear()
                 (old.update if isinstance(old, dict | set) else old.extend)(new)
             else:
@@ -57,9 +67,16 @@ class PythonState:
             cell = {"cell_contents": getattr(owner, "cell_contents", None)}
             for name, value in getattr(owner, "__dict__", cell).items():
                 if not name.startswith("__") and not _is_kept_elsewhere(owner, name):
-                    with suppress(NotPlainError):  # if a result depends on it, the smoke test finds out
-                        values[f"{place}.{name}"] = to_plain(value)
+                    values[f"{place}.{name}"] = value
         return values
+
+    def _fingerprints(self, values: dict[str, Any]) -> dict[str, bytes]:
+        # A list of the network's parameters does not change when they are trained, and must stay theirs.
+        parameters = [part.parameters() for part in self._parts if values and isinstance(part, nn.Module)]
+        weights = {parameter.untyped_storage().data_ptr() for parameter in chain(*parameters)}
+        return {
+            name: sha256(repr(_described(value, weights)).encode()).digest() for name, value in values.items()
+        }
 
     def _owners(self) -> Iterator[tuple[str, object]]:
         """Everything of the plug-ins' that has attributes, with a name that is the same in every process."""
@@ -95,12 +112,18 @@ def _is_kept_elsewhere(owner: object, name: str) -> bool:
     return isinstance(owner, nn.Module) and name in _TORCHS_OWN
 
 
-def _fingerprint(plain: Any) -> bytes:
-    def without_tensors(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return np.asarray(value.cpu().double()).tobytes()
-        if isinstance(value, dict):
-            return [(key, without_tensors(inner)) for key, inner in value.items()]
-        return [without_tensors(inner) for inner in value] if isinstance(value, list | tuple) else repr(value)
-
-    return repr(without_tensors(plain)).encode()
+def _described(value: Any, weights: set[int], depth: int = 0) -> Any:
+    """Equal for a value that has not changed. What cannot be looked into is known by its type."""
+    if isinstance(value, torch.Tensor):
+        if value.layout != torch.strided:
+            return _described(value.to_dense(), weights, depth)
+        is_weight = isinstance(value, nn.Parameter) or value.untyped_storage().data_ptr() in weights
+        return "a weight" if is_weight else sha256(value.detach().cpu().double().numpy().tobytes()).digest()
+    if isinstance(value, (*_CONTAINERS, tuple)) and depth < MAX_DEPTH:
+        items = value.items() if isinstance(value, dict) else value
+        return [_described(item, weights, depth + 1) for item in items]
+    try:
+        plain = to_plain(value, depth)
+    except NotPlainError:
+        return type(value).__name__
+    return repr(value) if plain is value else _described(plain, weights, depth + 1)

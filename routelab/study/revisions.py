@@ -16,7 +16,8 @@ from routelab.training.trainer import Trainer
 
 def revised_behaviour(settings: RunSettings) -> list[str]:
     probe = tiny(settings).changed({"engine": "plain", "train": {"lr": settings.train.lr}})
-    return _revised_behaviour(probe.model_dump_json(), settings.registry)
+    units = ["units of its own"] * has_own_units(settings.problem)
+    return units + _revised_behaviour(probe.model_dump_json(), settings.registry)
 
 
 @lru_cache(maxsize=1024)
@@ -32,8 +33,8 @@ def _revised_behaviour(text: str, registry: Registry) -> list[str]:
     found = {
         "shared starting values": any(hasattr(module, SHARES_VALUES) for module in modules),
         "rates of its own": any(rate != 1 for rate in trainer.relative_rates),
-        "units of its own": has_own_units(settings.problem),
         "state in its modules": trainer.python_state.modules_changed(),
+        "state in its network": bool(trainer.policy.python_state.changes()),
         "a projection of its own": any(
             term.bias is not None or type(term).forward not in (nn.Linear.forward, LastNode.forward)
             for term in terms

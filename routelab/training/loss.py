@@ -1,6 +1,7 @@
 """What a step minimises."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -54,9 +55,10 @@ class Loss(nn.Module):
 
 
 class FunctionLoss(Loss):
-    def __init__(self, train: TrainSettings, function: Callable[[Samples], Tensor]) -> None:
+    def __init__(self, train: TrainSettings, function: "partial[Tensor]") -> None:
         super().__init__(train)
         self.function = function
+        self.needs_whole_batch = getattr(function.func, "needs_whole_batch", False)
 
     def forward(self, samples: Samples) -> Tensor:
         return self.function(samples)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from routelab.config.plugin_modules import MODULE_PREFIX
 from routelab.config.run import TrainSettings
 from routelab.training.matrix_optimisers import Muon, Soap
 
@@ -27,14 +28,12 @@ def soap(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Opti
 
 def relative_rates(optimiser: torch.optim.Optimizer, train: TrainSettings) -> list[float]:
     """Each group's rate over `train.lr`. A group that was given no rate has `train.lr`, not its library's."""
-    arguments = (
-        inspect.signature(vars(base)["__init__"]).parameters
-        for base in type(optimiser).__mro__
-        if "__init__" in vars(base)
-    )
-    defaults = [argument["lr"].default for argument in arguments if "lr" in argument]
-    # By identity, since a plug-in may well write the same number.
-    rates = (group.get("lr") for group in optimiser.param_groups)
-    return [
-        1.0 if rate is None or any(rate is d for d in defaults) else float(rate) / train.lr for rate in rates
-    ]
+    rates: list[Any] = [group.get("lr") for group in optimiser.param_groups]
+    unset: list[object] = [None]
+    for base in type(optimiser).__mro__[:-1]:
+        if argument := inspect.signature(base).parameters.get("lr"):
+            # In a plug-in's own file a default cannot be told from the same number given to one group.
+            if not base.__module__.startswith(MODULE_PREFIX) or len(set(rates)) == 1:
+                unset.append(argument.default)
+    # By identity, since a plug-in may well write the number that is its library's default.
+    return [1.0 if any(rate is each for each in unset) else float(rate) / train.lr for rate in rates]

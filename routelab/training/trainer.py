@@ -16,7 +16,7 @@ from routelab.engines.catalogue import check_available, engine_for
 from routelab.engines.draws import KeyedDraws, instance_keys
 from routelab.engines.memory import is_out_of_memory
 from routelab.engines.rollout import roll_out
-from routelab.errors import RunError
+from routelab.errors import InputError, RunError
 from routelab.evaluation.policy_files import starting_policy
 from routelab.instances.generators import generate
 from routelab.policy.building import seeded
@@ -55,6 +55,8 @@ class Trainer:
             self.baseline: Baseline = make_baseline(settings, self.policy, self.engine, seed, team)
         with seeded(seed, "loss"):
             self.loss = _build_loss(settings).to(device)
+        if self.loss.needs_whole_batch and team.size > 1:
+            raise InputError(f"the loss {train.loss} needs the whole batch, so resources.workers must be 1")
         modules = [*self.policy.modules(), *self.baseline.to(device).modules()]
         self._has_batch_norm = any(isinstance(module, torch.nn.BatchNorm1d) for module in modules)
         for module in modules:
@@ -239,7 +241,7 @@ class Trainer:
             "optimiser": self.optimiser.state_dict(),
             "loss": self.loss.state_dict(),
             "usual_norms": self._usual_norms,
-            "python": self.python_state.changes(),
+            "python": self.python_state.changes(whole=True),
             "position": [self.steps, self.instances_seen, self.seconds],
         }
 

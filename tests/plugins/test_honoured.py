@@ -8,6 +8,7 @@ from routelab.errors import InputError, RunError
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate
 from routelab.problems.base import Batch
+from routelab.study.plan import plan_study
 from tests.plugins.workshop import job_with, settings_with, trained, weights, written
 
 SUBCLASSES = """
@@ -236,6 +237,47 @@ def test_the_schedule_multiplies_each_groups_own_rate(groups, rates):
     schedule = ["train.schedule=steps", "train.milestones=[0]", "train.decay=0.5"]
     optimiser = trained(settings_with(written(source), "train.optimiser=mine", *schedule), 2).optimiser
     assert [group["lr"] for group in optimiser.param_groups] == pytest.approx([rate / 2 for rate in rates])
+
+
+@pytest.mark.parametrize(("rates", "expected"), [('"lr": 0.02', [0.02, 1e-4]), ("", [3e-3, 3e-3])])
+def test_a_rate_that_equals_the_plug_ins_own_default_counts(rates, expected):
+    source = f"""
+    class Sgd(torch.optim.SGD):
+        def __init__(self, groups, lr=0.02):
+            super().__init__(groups, lr)
+
+    @plugins.optimiser("mine")
+    def mine(groups, train):
+        first, *rest = groups[0]["params"]
+        return Sgd([{{"params": first, {rates}}}, {{"params": rest, {rates.replace("0.02", "1e-4")}}}])
+    """
+    optimiser = trained(settings_with(written(source), "train.optimiser=mine"), 1).optimiser
+    assert [group["lr"] for group in optimiser.param_groups] == pytest.approx(expected)
+
+
+def test_a_baseline_that_the_loss_ignores_is_refused_with_its_options_too():
+    source = (
+        '@plugins.baseline("mine")\ndef mine(*given, q: float = 0.5):\n    return plugins.Baseline(*given)'
+    )
+    study = {"plugins": [written(source)], "run": {"preset": "compact"}}
+    with pytest.raises(InputError, match="uses no baseline"):
+        plan_study(study | {"factors": {"train.baseline": ["pomo", "mine"]}})
+
+
+def test_a_parts_options_reach_no_built_in_part_of_its_name():
+    source = LAYER.format("").replace('"mine"', '"plain"').replace("model):", "model, *, gain: float = 1.0):")
+    assert trained(settings_with(written(source), "model.encoder=plain"), 1).steps == 1
+
+
+def test_a_generator_is_scaled_in_every_batch_or_in_none():
+    source = """
+    @plugins.generator("mine")
+    def mine(instances, random):
+        instances.coordinates[:] = random.normal(0.5, 1.2, instances.coordinates.shape)
+        return instances
+    """
+    problem = settings_with(written(source), "problem.distribution=mine").problem
+    assert len({generate(problem, 0, "train", 64 * block, 64).in_unit_square for block in range(20)}) == 1
 
 
 @pytest.mark.parametrize("extra", [', distance="EUC_2D", in_unit_square=False', ""])

@@ -36,6 +36,17 @@ random = numpy.random.default_rng(0)
 {LOSS}def mine(samples):
     return random.random() * {REINFORCE}
 """,
+    "legacy generator": f"""import numpy
+random = numpy.random.RandomState(0)
+{LOSS}def mine(samples):
+    return random.rand() * {REINFORCE}
+""",
+    "imported by name": f"""import importlib
+helper = importlib.import_module("helper")
+{LOSS}def mine(samples):
+    helper.seen.append(1)
+    return helper.count() * {REINFORCE}
+""",
     "module": f"""{LOSS}class Mine(plugins.Loss):
     def __init__(self, train):
         super().__init__(train)
@@ -101,6 +112,28 @@ def test_a_numpy_number_in_an_optimisers_state_loses_no_checkpoint(tmp_path):
     assert not torch.equal(weights(trained(settings, 1).policy), whole)
 
 
+@pytest.mark.parametrize("fast", ["p", "p.data"])
+def test_an_optimisers_list_of_parameters_stays_the_networks_after_a_resume(fast, tmp_path):
+    source = f"""
+    @plugins.optimiser("mine")
+    class Lookahead(torch.optim.SGD):
+        def __init__(self, groups, train):
+            super().__init__(groups, train.lr)
+            self.fast = [{fast} for group in self.param_groups for p in group["params"]]
+            self.slow, self.steps = [p.detach().clone() for p in self.fast], 0
+
+        @torch.no_grad()
+        def step(self):
+            super().step()
+            self.steps += 1
+            for fast, slow in zip(self.fast, self.slow) if self.steps % 5 == 0 else ():
+                fast.copy_(slow.lerp_(fast, 0.5))
+    """
+    settings = settings_with(written(source), "train.optimiser=mine", *SHORT)
+    whole = stored_weights(settings, tmp_path / "whole")
+    assert torch.equal(stored_weights(settings, tmp_path / "resumed", stop_after=3), whole)
+
+
 def test_a_whole_checkpoint_that_cannot_be_opened_is_kept(tmp_path):
     settings, checkpoint = settings_with("query_term.py", *SHORT), tmp_path / "checkpoint.pt"
     train(settings, 0, tmp_path, should_stop=lambda: True)
@@ -125,12 +158,15 @@ def test_a_stored_policy_keeps_the_state_that_it_was_trained_to(tmp_path):
     settings = settings_with(written(source), "model.logit_bias=mine", *SHORT)
     train(settings, 0, tmp_path)
     assert load_policy(tmp_path / "policy.pt", settings.registry).decoder.logit_bias.strength == 6
+    tuned = trained(settings.changed({"model": {"checkpoint": str(tmp_path / "policy.pt")}}), 0)
+    assert tuned.policy.decoder.logit_bias.strength == 6
 
 
 @pytest.mark.parametrize(
     ("head", "factor", "message"),
     [
         ("import itertools; calls = itertools.count(1)", "next(calls)", "a resumed run would differ"),
+        ("kept = []", "(kept.append(object()) or 1)", "kept changes during training and holds .*object"),
         ("import os", "2 ** (int.from_bytes(os.urandom(4)) / 2**26)", "one seed gives different steps"),
     ],
 )

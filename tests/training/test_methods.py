@@ -171,6 +171,16 @@ def test_a_stored_policy_is_fine_tuned_with_parts_added(tmp_path):
     assert all(p.grad.any() for p in tuned.policy.decoder.logit_bias.parameters())
 
 
+def test_a_published_policy_is_fine_tuned_with_a_bias_added(public_data):
+    model = {
+        "checkpoint": str(public_data / "checkpoints/pomo_amdkd/checkpoint-cvrp-50.pt"),
+        "logit_bias": "learned",
+    }
+    [job] = plan_study({"run": {"model": model, "train.batch_size": 2}, "seeds": 1}).jobs
+    trainer = Trainer(job.settings, 0, CPU)
+    assert trainer.step()["train/cost"] < 8 and trainer.policy.decoder.logit_bias.pair.weight.any()
+
+
 def test_reld_is_pomo_with_the_papers_changes():
     pomo, reld = (resolve_run({"preset": name}).model.model_dump() for name in ("pomo", "reld"))
     changed = {key: value for key, value in reld.items() if pomo[key] != value}

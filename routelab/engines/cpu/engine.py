@@ -54,7 +54,7 @@ class CpuEngine(Engine):
         floats = table + 16 * nodes * trajectories
         if torch.is_grad_enabled():
             floats += model.layers * table + 2 * nodes * trajectories * (
-                nodes + model.heads * model.head_width + glimpse_floats(model) // 2
+                nodes + model.heads * model.head_width + glimpse_floats(model) // 6
             )
         threads = torch.get_num_threads()
         # With few trajectories, more instances must share the fixed cost of each move.
