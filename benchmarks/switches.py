@@ -40,7 +40,7 @@ def main():
         # In turns, so that both meet the same machine. The first step is a warm-up.
         seconds = [[step_seconds(trainer) for trainer in trainers] for _ in range(options.steps + 1)][1:]
         first, second = map(statistics.median, zip(*seconds, strict=True))
-        print(f"{[*pair][0]}: {first:.3f} s; {[*pair][1]}: {second:.3f} s; ratio {second / first:.2f}")
+        print(f"{'; '.join(pair)}: {first:.3f} s and {second:.3f} s, ratio {second / first:.2f}")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def save_policy(policy: Policy, path: Path) -> None:
         "problem_options": policy.problem_options,
         "settings": settings,
         "plugin_parts": [
-            name
+            (kind, name)
             for kind, name in _named_parts(policy.problem_name, settings)
             if registry.find(kind, name).plugin
         ],
@@ -98,9 +98,9 @@ def _check_parts(contents: dict[str, Any], path: Path, registry: Registry) -> No
     listed = contents.get("plugin_parts")  # format 1 has no list
     for kind, name in _named_parts(contents["problem"], contents["settings"]):
         part = registry.parts_of(kind).get(name)
-        if part is None or (name in (listed or ()) and not part.plugin):
+        if part is None or ((kind, name) in (listed or ()) and not part.plugin):
             raise InputError(f"{path}: needs the plug-in that adds {name}; give it in `plugins:` or --plugin")
-        if part.plugin and listed is not None and name not in listed:
+        if part.plugin and listed is not None and (kind, name) not in listed:
             raise InputError(
                 f"{path}: has the built-in {name}, which {part.place} replaces; rename that part"
             )

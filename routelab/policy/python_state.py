@@ -29,7 +29,7 @@ class PythonState:
         self._first = self._fingerprints(self._values())
 
     def changes(self, *, whole: bool = False) -> dict[str, Any]:
-        """With `whole`, a changed container that cannot be stored is an error. The smoke test finds others."""
+        """With `whole`, a changed container that cannot be stored is an error."""
         changes, values = {}, self._values()
         for name, fingerprint in self._fingerprints(values).items():
             if fingerprint != self._first.get(name):

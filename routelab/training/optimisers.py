@@ -31,9 +31,9 @@ def relative_rates(optimiser: torch.optim.Optimizer, train: TrainSettings) -> li
     rates: list[Any] = [group.get("lr") for group in optimiser.param_groups]
     unset: list[object] = [None]
     for base in type(optimiser).__mro__[:-1]:
-        if argument := inspect.signature(base).parameters.get("lr"):
-            # In a plug-in's own file a default cannot be told from the same number given to one group.
-            if not base.__module__.startswith(MODULE_PREFIX) or len(set(rates)) == 1:
-                unset.append(argument.default)
+        argument = inspect.signature(base).parameters.get("lr")
+        # In a plug-in's own file a default cannot be told from the same number given to one group.
+        if argument and (not base.__module__.startswith(MODULE_PREFIX) or len(set(rates)) == 1):
+            unset.append(argument.default)
     # By identity, since a plug-in may well write the number that is its library's default.
     return [1.0 if any(rate is each for each in unset) else float(rate) / train.lr for rate in rates]
