@@ -15,6 +15,7 @@ from routelab.config.registry import Registry
 from routelab.config.run import ADJUSTABLE, RunSettings
 from routelab.config.schema import run_schema
 from routelab.config.study import MAX_ARMS, MAX_RUNS, StudySettings
+from routelab.config.unused import unused_keys
 from routelab.config.yaml_files import Document, Key, nest
 from routelab.errors import InputError
 
@@ -142,7 +143,7 @@ def expand_arms(
     arms: dict[str, Arm] = {}
     for name, _, _ in layers:
         arm = arm_named(name or study.name, ())
-        settings, unused = effective_settings(arm), arm.settings.unused_keys()
+        settings, unused = effective_settings(arm), unused_keys(arm.settings)
         twin = arms.setdefault(repr([item for item in settings.items() if item[0] not in unused]), arm)
         if twin is not arm:
             cause = (

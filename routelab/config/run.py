@@ -16,18 +16,6 @@ MAX_DEMAND = 9
 # A run may change these in the policy that it starts from. A part that this adds starts untrained.
 ADJUSTABLE = {"features", "query", "glimpse", "logit_bias", "local_attention", "regret", "logit_clip"}
 ADJUSTABLE |= {"first_move", "output_scale", "checkpoint", "options"}
-_ENCODER_KEYS = (
-    "encoder",
-    "heads",
-    "head_width",
-    "layers",
-    "feed_forward",
-    "norm",
-    "attention_bias",
-    "local_attention",
-    "output_scale",
-)
-_DECODER_KEYS = ("query", "glimpse", "logit_bias", "logit_keys")
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -270,15 +258,15 @@ class RunSettings(PartSettings):
     @property
     def _trajectories_compared_by(self) -> str | None:
         """The kind of part that needs several trajectories of an instance."""
-        if self._family("loss") in ("preference", "leader"):
+        if self.family("loss") in ("preference", "leader"):
             return "loss"
-        return "baseline" if "pomo" in (self.train.baseline, self._family("baseline")) else None
+        return "baseline" if "pomo" in (self.train.baseline, self.family("baseline")) else None
 
-    def _family(self, kind: str) -> str | None:
+    def family(self, kind: str) -> str | None:
         block, key = KINDS[kind]
         return self.registry.find(kind, getattr(getattr(self, block), key)).family
 
-    def _uses_built_in(self, kind: str, *names: str) -> bool:
+    def uses_built_in(self, kind: str, *names: str) -> bool:
         """Of a plug-in we cannot know which settings it reads."""
         return any(part.kind == kind and part.name in names and not part.plugin for part in self.parts)
 
@@ -292,54 +280,6 @@ class RunSettings(PartSettings):
         """With these nested keys replaced. Defaults that depend on them stay as they were resolved."""
         return RunSettings.model_validate(merge(self.model_dump(), changes), context=self.registry)
 
-    def unused_keys(self) -> dict[str, str]:
-        """The keys that nothing in this run reads, each with the reason."""
-        train, uses = self.train, self._uses_built_in
-        baseline, loss = f"with train.baseline {train.baseline}", f"with train.loss {train.loss}"
-        rollout = ("rollout_epochs", "rollout_instances", "rollout_alpha")
-        pointer, in_pointer = uses("policy", "pointer"), "in the pointer network"
-        rules = [
-            (not self.model.regret, "without model.regret", "train", ("regret_weight", "count_undone")),
-            (
-                train.schedule not in ("cosine", "linear"),
-                "unless train.schedule is cosine or linear",
-                "train",
-                ("warmup",),
-            ),
-            (
-                not self.grows,
-                "unless train.start_size is below problem.size",
-                "train",
-                ("start_size", "growth"),
-            ),
-            (train.schedule != "wsd", "unless train.schedule is wsd", "train", ("warmup_steps", "cooldown")),
-            (train.schedule != "steps", "unless train.schedule is steps", "train", ("milestones", "decay")),
-            (uses("baseline", "pomo", "critic", "none"), baseline, "train", ("exponential_beta",)),
-            (uses("baseline", "pomo", "critic", "none", "exponential"), baseline, "train", rollout),
-            (self._family("loss") != "preference", loss, "train", ("preference_alpha",)),
-            (self._family("loss") != "leader", loss, "train", ("leader_weight",)),
-            (
-                uses("loss", "preference"),
-                f"{loss}, which uses no baseline",
-                "train",
-                ("baseline", "normalise_advantages", "exponential_beta", *rollout),
-            ),
-            (uses("encoder", "prenorm"), "with model.encoder prenorm", "model", ("norm",)),
-            (pointer, in_pointer, "model", _DECODER_KEYS),
-            (
-                pointer and uses("baseline", "pomo", "rollout", "exponential", "none"),
-                in_pointer,
-                "model",
-                _ENCODER_KEYS,
-            ),
-        ]
-        unused = {f"{block}.{key}": why for holds, why, block, keys in rules if holds for key in keys}
-        for part in self.parts:  # the options of a part that is never asked
-            block, key = KINDS[part.kind]
-            if part.settings and (why := unused.get(f"{block}.{key}")):
-                unused |= {f"{block}.options.{part.name}.{name}": why for name in part.settings.model_fields}
-        return unused
-
     @model_validator(mode="after")
     def _possible(self) -> Self:
         if (kind := self._trajectories_compared_by) and self.trajectories < 2:
@@ -352,6 +292,6 @@ class RunSettings(PartSettings):
             raise ValueError("problem.capacity: a tsp has no capacity")
         if self.problem.data == "tsp" and self.problem.sizes[0] < 2:
             raise ValueError("problem.size: a tsp needs at least 2 cities")
-        if self._uses_built_in("policy", "pointer") and self.problem.data != "tsp":
+        if self.uses_built_in("policy", "pointer") and self.problem.data != "tsp":
             raise ValueError("model.policy: the pointer network solves only the tsp")
         return self
