@@ -7,6 +7,9 @@ import time
 import pytest
 
 from routelab.cli.main import main
+from routelab.files import cache_folder
+
+KERNELS = cache_folder() / "kernels"  # tests share these, which take half a minute to compile
 
 TINY_RUN = """\
 run:
@@ -30,6 +33,9 @@ test:
 def workplace(tmp_path, monkeypatch):
     """The current folder, holding tiny.yaml and run.yaml."""
     monkeypatch.chdir(tmp_path)
+    KERNELS.mkdir(parents=True, exist_ok=True)
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "kernels").symlink_to(KERNELS)
     monkeypatch.setenv("ROUTELAB_CACHE", str(tmp_path / "cache"))
     (tmp_path / "tiny.yaml").write_text(TINY_STUDY)
     (tmp_path / "run.yaml").write_text(TINY_RUN)

@@ -127,7 +127,8 @@ def _entries(
             continue
         if not isinstance(content, dict):
             raise written.error(key, "expected a range or choices: {log: [1e-5, 1e-3]} or {choice: [a, b]}")
-        if any(name.startswith(f"{dotted(key)}.") for name in known):
+        is_block = any(name.startswith(f"{dotted(key)}.") for name in known)
+        if is_block and not content.keys() & Parameter.model_fields.keys():  # problem.size can be either
             yield from _entries(written, content, key, known)
         else:
             yield key, content

@@ -216,4 +216,4 @@ def take_rows(table: Tensor, index: Tensor) -> Tensor:
     """(instance, row, channel) at (instance, trajectory). Whole rows copy faster than `gather`'s numbers."""
     starts = table.shape[1] * torch.arange(len(table), device=index.device)
     places = index + starts[:, None]
-    return table.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)
+    return table.flatten(0, 1).index_select(0, places.flatten()).view(*places.shape, table.shape[2])

@@ -167,7 +167,7 @@ def test_a_stored_policy_keeps_the_state_that_it_was_trained_to(tmp_path):
     [
         ("import itertools; calls = itertools.count(1)", "next(calls)", "a resumed run would differ"),
         ("kept = []", "(kept.append(object()) or 1)", "kept changes during training and holds .*object"),
-        ("import os", "2 ** (int.from_bytes(os.urandom(4)) / 2**26)", "one seed gives different steps"),
+        ('log = open("log", "ab", 0)', '(log.write(b".") + log.tell())', "one seed gives different steps"),
     ],
 )
 def test_a_run_that_could_not_be_repeated_is_refused_before_it_trains(head, factor, message):

@@ -32,7 +32,7 @@ def planned(space, *overrides):
         ("train.batch_size: {log: [8, 64]}", "use int or log_int"),
         ("train.batch_size: {int: [1, 8], step: 2}", "whole number of steps"),
         ("train.schedule: {choice: []}", "two or more choices"),
-        ("train.schedule: {choice: [cosine, linear]}", "linear is not a valid value"),
+        ("train.schedule: {choice: [cosine, cyclic]}", "cyclic is not a valid value"),
         ("train.warmup: [0, 0.1]", "expected a range or choices"),
         ("train.warmup: {uniform: [0, 0.1]}", "train.warmup.uniform: unknown key"),
         ("train.warmup: {float: [0, 0.1], when: {train.schedule: cos}}", "train.schedule is never cos"),

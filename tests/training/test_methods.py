@@ -1,6 +1,7 @@
 """Losses, optimisers and other switches: known values, and one run on every engine and after a stop."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from routelab.config.base import merge
 from routelab.config.presets import resolve_run
 from routelab.config.run import TrainSettings
 from routelab.errors import InputError
-from routelab.evaluation.policy_files import save_policy, starting_policy
+from routelab.evaluation.policy_files import load_policy, save_policy, starting_policy
 from routelab.problems.base import Batch
 from routelab.study.keys import run_key
 from routelab.study.plan import plan_study
@@ -178,7 +179,10 @@ def test_a_published_policy_is_fine_tuned_with_a_bias_added(public_data):
     }
     [job] = plan_study({"run": {"model": model, "train.batch_size": 2}, "seeds": 1}).jobs
     trainer = Trainer(job.settings, 0, CPU)
-    assert trainer.step()["train/cost"] < 8 and trainer.policy.decoder.logit_bias.pair.weight.any()
+    published = load_policy(Path(model["checkpoint"]))
+    assert torch.equal(trainer.policy.decoder.key.weight, published.decoder.key.weight)
+    trainer.step()
+    assert trainer.engine.name == "cpu" and trainer.policy.decoder.logit_bias.pair.weight.any()
 
 
 def test_reld_is_pomo_with_the_papers_changes():
