@@ -7,7 +7,6 @@ run:
   budget: {instances: 14_400}
   validation: {instances: 256, points: 9}
 search: {space: ../search_spaces/optimiser.yaml, trials: 24}
-seeds: {min: 3, max: 12}
-margin: 0.5
+seeds: 3
 test:
   - {data: "standard:cvrp20", limit: 500, decode: multistart}

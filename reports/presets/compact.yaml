@@ -1,9 +1,10 @@
-# The search around preset `compact`. Its first trial has the preset's own settings.
+# The search that checked preset `compact`'s training on the TSP. Its first trial has the settings below.
 name: compact_search
 run:
   preset: compact
   problem: {name: tsp, size: 50}
   budget: {seconds: 12}
+  train: {lr: 6e-3, preference_alpha: 0.05, batch_size: 24, start_size: 12, weight_decay: 1e-6, schedule: linear, warmup: 0.02}
   validation: {instances: 128, points: 1}
 search:
   trials: 14
