@@ -106,6 +106,8 @@ def draw(table, path):
             if preset == "pomo" and len(points):
                 axes.axhline(points["gap"].iloc[-1], color=colour, linestyle=":", linewidth=1)
         axes.set(title=name.upper(), xscale="log", xlabel="Seconds of training on one core", ylim=(0, None))
+        axes.set_xticks([20, 100, 1000], ["20", "100", "1,000"])
+        axes.minorticks_off()
     figure.axes[0].set_ylabel("Gap (%)")
     figure.axes[0].legend(frameon=False)
     figure.savefig(path, dpi=110)
