@@ -33,11 +33,11 @@ class Memory(NamedTuple):
 
 
 class QueryIndex(NamedTuple):
-    """A query is queries[row] + extra_weight * queries[extra_row]. Each is (instance, trajectory)."""
+    """A query is queries[row] plus, for each scalar k, extra_weights[k] * queries[extra_row + k]."""
 
-    row: Tensor
-    extra_row: Tensor
-    extra_weight: Tensor
+    row: Tensor  # (instance, trajectory)
+    extra_row: Tensor  # (instance, trajectory)
+    extra_weights: Tensor  # (instance, trajectory, scalar) float32, with at least one scalar
 
 
 class StepDecoder(nn.Module):
@@ -176,25 +176,24 @@ class Decoder(StepDecoder):
 
     def query_index(self, context: Context, nodes: int) -> QueryIndex:
         if context.load is not None:
-            return QueryIndex(context.current, torch.full_like(context.current, nodes), context.load)
+            extra_row = torch.full_like(context.current, nodes)
+            return QueryIndex(context.current, extra_row, context.load[..., None])
         has_first = bool(self.terms["first"])
         weight = torch.full_like(context.current, has_first, dtype=torch.float32)
-        return QueryIndex(context.current, context.first + has_first * (nodes + 1), weight)
+        return QueryIndex(context.current, context.first + has_first * (nodes + 1), weight[..., None])
 
     def situation(self, memory: Memory, index: QueryIndex) -> Situation:
         assert memory.currents is not None and memory.nodes is not None and memory.batch is not None
         if self.has_depot:
-            context = Context(index.row, torch.zeros_like(index.row), index.extra_weight)
+            context = Context(index.row, torch.zeros_like(index.row), index.extra_weights[..., 0])
         else:
             context = Context(index.row, index.extra_row % memory.currents.shape[1], None)
         return Situation(take_rows(memory.currents, index.row), context, memory.nodes, memory.batch)
 
     def logits(self, memory: Memory, index: QueryIndex, allowed: Tensor) -> Tensor:
         heads = self.settings.heads
-        query = take_rows(memory.queries, index.row)
-        query = query + index.extra_weight[..., None] * take_rows(memory.queries, index.extra_row)
         attended = scaled_dot_product_attention(
-            split_heads(query, heads),
+            split_heads(sum_rows(memory.queries, index), heads),
             split_heads(memory.keys, heads),
             split_heads(memory.values, heads),
             attn_mask=allowed[:, None],
@@ -204,12 +203,20 @@ class Decoder(StepDecoder):
             glimpse = self.glimpse(glimpse, self.situation(memory, index))
         scores = glimpse @ memory.logit_keys.mT / math.sqrt(self.settings.width)
         if memory.bias is not None:
-            scores = scores + take_rows(memory.bias, index.row)
+            scores = scores + sum_rows(memory.bias, index)
         return torch.where(allowed, self.settings.logit_clip * scores.tanh(), -math.inf)
 
 
 def append_row(rows: Tensor, row: Tensor) -> Tensor:
     return torch.cat([rows, row.expand(len(rows), 1, -1)], dim=1)
+
+
+def sum_rows(table: Tensor, index: QueryIndex) -> Tensor:
+    """(instance, trajectory, channel): the rows of the queries or the bias that each move is made of."""
+    total = take_rows(table, index.row)
+    for scalar, weight in enumerate(index.extra_weights.split(1, dim=-1)):
+        total = total + weight * take_rows(table, index.extra_row + scalar)
+    return total
 
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:

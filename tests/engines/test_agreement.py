@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from routelab.config.run import ModelSettings, ProblemSettings, TrainSettings
+from routelab.engines.base import RolloutPlan
 from routelab.engines.catalogue import make_engine
 from routelab.engines.draws import Draws
 from routelab.engines.rollout import roll_out
 from routelab.instances.generators import generate
+from routelab.policy.decoder import QueryIndex
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
 from routelab.problems.checker import checked_costs
@@ -88,6 +90,32 @@ def test_engines_agree_on_tours_likelihoods_and_gradients(threads, problem, mode
     assert torch.equal(plain[0], cpu[0])
     torch.testing.assert_close(cpu[1], plain[1], atol=1e-3, rtol=1e-4)
     assert (cpu[2] - plain[2]).norm() <= 2e-4 * plain[2].norm()
+
+
+@pytest.mark.parametrize("glimpse", ["attention", "mlp"])
+@pytest.mark.parametrize("scalars", [2, 4, 7])
+def test_engines_agree_on_a_query_of_several_scalars(scalars, glimpse):
+    batch, results = Batch.of(generate(ProblemSettings(size=11), 0, "test", 0, 2)), []
+    model = ModelSettings(width=16, layers=1, glimpse=glimpse, logit_bias="learned", attention_bias=False)
+    for name in ("plain", "cpu"):
+        torch.manual_seed(scalars)
+        policy, engine = Policy("cvrp", model), make_engine(name, CPU)
+        for parameter in policy.decoder.logit_bias.parameters():
+            torch.nn.init.normal_(parameter, std=0.3)
+        moves = engine.moves(policy.decoder, torch.randn(2, 12, 16), batch, RolloutPlan(9, 5, 12))
+        for _ in range(5):
+            index = QueryIndex(
+                torch.randint(12, (2, 9)), torch.randint(5, (2, 9)), torch.randn(2, 9, scalars)
+            )
+            allowed = (torch.rand(2, 9, 12) < 0.6) | (torch.arange(12) == 3)
+            moves.choose(index, allowed, torch.rand(2, 9))
+        chosen = moves.chosen_log_probabilities()
+        parameters = list(policy.decoder.parameters())
+        gradients = torch.autograd.grad(chosen.square().sum(), parameters, materialize_grads=True)
+        results.append((chosen, torch.cat([gradient.flatten() for gradient in gradients])))
+    plain, cpu = results
+    torch.testing.assert_close(cpu[0], plain[0], atol=1e-3, rtol=1e-4)
+    assert (cpu[1] - plain[1]).norm() <= 2e-4 * plain[1].norm()
 
 
 @pytest.mark.parametrize("engine", ["plain", "cpu"])

@@ -7,6 +7,16 @@ from routelab.engines.cpu.vectors import exp2, load, splat, store
 
 
 @helper
+def add_later_scalars(scores: Any, extras: Any, weights: Any, nodes: Any, out: Any) -> None:
+    """`scores` plus the weighted rows of `extras` after the first, which `attention_weights` adds itself."""
+    for node in nodes:
+        total = load(scores, node)
+        for scalar in range(1, len(weights)):
+            total = total + weights[scalar] * load(extras, (scalar, node))
+        store(out, node, total)
+
+
+@helper
 def attention_weights(
     scores: Any, extra: Any, weight: Any, top: Any, nodes: Any, attention: Any, row: int
 ) -> Any:

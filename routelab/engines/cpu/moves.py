@@ -64,9 +64,11 @@ def _bias_table(memory: Memory) -> Tensor:
     return in_vectors(pad(bias, (0, -actions % LANES)).contiguous())[0]
 
 
-def _table_gradients(tables: Tables, records: Tensor, weights: Tensor, d_glimpses: Any) -> list[Tensor]:
+def _table_gradients(
+    tables: Tables, records: Tensor, scalars: int, weights: Tensor, d_glimpses: Any
+) -> list[Tensor]:
     gradients = [torch.zeros_like(table) for table in tables]
-    add_gradients(*tables[:3], records, weights.contiguous(), *gradients, d_glimpses)
+    add_gradients(*tables[:3], records, scalars, weights.contiguous(), *gradients, d_glimpses)
     return gradients
 
 
@@ -74,9 +76,11 @@ class _GradientPass(torch.autograd.Function):
     """Connects the log-probabilities of the sampling pass to the tables, and to any glimpses that it read."""
 
     @staticmethod
-    def forward(ctx: Any, chosen: Tensor, records: Tensor, spare: list[Tensor], *inputs: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, chosen: Tensor, records: Tensor, scalars: int, spare: list[Tensor], *inputs: Tensor
+    ) -> Tensor:
         ctx.save_for_backward(records, *inputs[: len(Tables._fields)])
-        ctx.spare, ctx.reads_glimpses = spare, len(inputs) > len(Tables._fields)
+        ctx.scalars, ctx.spare, ctx.reads_glimpses = scalars, spare, len(inputs) > len(Tables._fields)
         return chosen.clone()
 
     @staticmethod
@@ -85,9 +89,9 @@ class _GradientPass(torch.autograd.Function):
         d_glimpses = torch.zeros(
             *(weights.shape if ctx.reads_glimpses else (0, 0, 0)), *tables.keys.shape[2:]
         )
-        gradients = _table_gradients(tables, records, weights, d_glimpses)
+        gradients = _table_gradients(tables, records, ctx.scalars, weights, d_glimpses)
         ctx.spare[:] = [records]
-        return None, None, None, *gradients, *d_glimpses.flatten(3).unbind(2)
+        return None, None, None, None, *gradients, *d_glimpses.flatten(3).unbind(2)
 
 
 class CpuMoves:
@@ -102,14 +106,17 @@ class CpuMoves:
         self.chosen: list[Any] = []
         self.dead_end = False
         self.records: Any = _NO_RECORDS
-        if torch.is_grad_enabled():
-            vectors = offsets.py_func(scores.shape[1], values.shape[2])[-1] + math.ceil(
-                values.shape[1] / LANES
-            )
-            shape = (len(values), plan.trajectories, plan.max_moves, vectors, LANES)
-            # Memory that NumPy has seen cannot grow.
-            spare[:] = [old for old in spare if old.untyped_storage().nbytes() >= 4 * math.prod(shape)]
-            self.records = spare.pop().resize_(shape) if spare else torch.empty(shape)
+        self.scalars, self.is_recorded = 0, torch.is_grad_enabled()
+
+    def _start_records(self, scalars: int) -> None:
+        instances, actions, channels, _ = self.tables.values.shape
+        vectors = offsets.py_func(scalars, self.tables.scores.shape[1], channels)[-1] + math.ceil(
+            actions / LANES
+        )
+        shape, spare = (instances, self.plan.trajectories, self.plan.max_moves, vectors, LANES), self.spare
+        # Memory that NumPy has seen cannot grow.
+        spare[:] = [old for old in spare if old.untyped_storage().nbytes() >= 4 * math.prod(shape)]
+        self.records, self.scalars = spare.pop().resize_(shape) if spare else torch.empty(shape), scalars
 
     def run(
         self,
@@ -121,8 +128,13 @@ class CpuMoves:
     ) -> Tensor:
         """One call of the kernel. It is recorded, unless it is for `everything`: all log-probabilities."""
         # The kernel checks no bounds, and a plug-in's context may rely on broadcasting.
-        shape = allowed.shape[:2]
-        fields = ((field if field.shape == shape else field.expand(shape)).contiguous() for field in index)
+        shape, scalars = allowed.shape[:2], index.extra_weights.shape[-1]
+        fields = (
+            (field if field.shape == wanted else field.expand(wanted)).contiguous()
+            for field, wanted in zip(index, (shape, shape, (*shape, scalars)), strict=True)
+        )
+        if self.is_recorded and self.records is _NO_RECORDS:
+            self._start_records(scalars)
         action, chosen = np.zeros(shape, np.int64), np.empty(shape, np.float32)
         records = self.records if everything is _NO_PROBABILITIES else _NO_RECORDS
         if records is not _NO_RECORDS and len(self.chosen) == self.plan.max_moves:
@@ -154,7 +166,7 @@ class CpuMoves:
     def chosen_log_probabilities(self) -> Tensor:
         recorded = torch.from_numpy(np.stack(self.chosen, 2))
         chosen: Tensor = _GradientPass.apply(
-            recorded, self.records, self.spare, *self.tables, *self.read_glimpses()
+            recorded, self.records, self.scalars, self.spare, *self.tables, *self.read_glimpses()
         )
         return chosen
 
@@ -168,9 +180,11 @@ def folded_moves(
     return CpuMoves(tables, plan, decoder.settings.logit_clip, spare)
 
 
-def _attention_gradients(tables: Tables, records: Tensor, d_attended: list[Tensor]) -> list[Tensor]:
+def _attention_gradients(attention: CpuMoves, d_attended: list[Tensor]) -> list[Tensor]:
     [d_glimpses] = in_vectors(torch.stack(d_attended, dim=2))
-    return _table_gradients(tables, records, torch.ones(d_glimpses.shape[:3]), d_glimpses)[:2]
+    return _table_gradients(
+        attention.tables, attention.records, attention.scalars, torch.ones(d_glimpses.shape[:3]), d_glimpses
+    )[:2]
 
 
 class SplitMoves(CpuMoves):
@@ -191,7 +205,7 @@ class SplitMoves(CpuMoves):
             memory,
             divided_in_lanes(decoder.out.weight, decoder.settings.heads).flatten(1),
             tables[:2],
-            partial(_attention_gradients, tables, self.attention.records),
+            partial(_attention_gradients, self.attention),
             feed_forward,
         )
 

@@ -8,13 +8,15 @@ import math
 from typing import Any
 
 from routelab.engines.cpu.compiling import helper
+from routelab.engines.cpu.vectors import LANES
 
-ROW, EXTRA_ROW, EXTRA_WEIGHT = range(3)  # the header's lanes: the move's QueryIndex
+ROW, EXTRA_ROW, EXTRA_WEIGHTS = range(3)  # the header's numbers: the move's QueryIndex
 NO_CHOICE = -1  # as ROW: only one action was allowed, so the move has no gradient
 BARRED = math.inf  # in d_logits
 
 
 @helper
-def offsets(groups: int, channels: int) -> Any:
+def offsets(scalars: int, groups: int, channels: int) -> Any:
     """Where the tops, the scales, the glimpse and d_logits start."""
-    return 1, 1 + groups, 1 + 2 * groups, 1 + 2 * groups + channels
+    header = -(-(EXTRA_WEIGHTS + scalars) // LANES)
+    return header, header + groups, header + 2 * groups, header + 2 * groups + channels

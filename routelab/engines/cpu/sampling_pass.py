@@ -12,11 +12,16 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from routelab.engines.cpu.attention_weights import attention_weights, copy_vectors, scale_vectors
+from routelab.engines.cpu.attention_weights import (
+    add_later_scalars,
+    attention_weights,
+    copy_vectors,
+    scale_vectors,
+)
 from routelab.engines.cpu.compiling import helper, kernel
 from routelab.engines.cpu.masks import clear, list_open, read_flags, unite
 from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_row, padded, transposed
-from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHT, NO_CHOICE, ROW, offsets
+from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHTS, NO_CHOICE, ROW, offsets
 from routelab.engines.cpu.vectors import (
     LANES,
     LOG2_E,
@@ -38,8 +43,12 @@ ALONE_COST = 2.25  # of an action for one trajectory by itself, against its part
 
 
 @helper
-def _attend(scores: Any, extra: Any, weight: Any, nodes: Any, attention: Any, row: int) -> Any:
+def _attend(scores: Any, extras: Any, weights: Any, nodes: Any, summed: Any, attention: Any, row: int) -> Any:
     """Unnormalised attention, into (node, row). Returns its top score and its scale."""
+    extra, weight = extras[0], weights[0]
+    if len(weights) > 1:
+        add_later_scalars(scores, extras, weights, nodes, summed)
+        scores = summed
     top = splat(-np.inf)
     for node in nodes:
         top = maximum(top, load(scores, node) + weight * load(extra, node))
@@ -54,14 +63,14 @@ def _score_alone(glimpse: Any, keys: Any, nodes: Any, by_lane: Any, pre_tanh: An
 
 
 @helper
-def _add_bias(pre_tanh: Any, bias: Any, row: int, extra_row: int, weight: Any) -> None:
+def _add_bias(pre_tanh: Any, bias: Any, row: int, extra_row: int, weights: Any) -> None:
+    has_rows = len(bias) > 1
     for vector in range(len(pre_tanh)):
-        term = (
-            load(bias, (0, vector))
-            if len(bias) == 1
-            else load(bias, (row, vector)) + weight * load(bias, (extra_row, vector))
-        )
-        store(pre_tanh, vector, load(pre_tanh, vector) + term)
+        store(pre_tanh, vector, load(pre_tanh, vector) + load(bias, (row * has_rows, vector)))
+    for scalar in range(len(weights) * has_rows):
+        for vector in range(len(pre_tanh)):
+            term = weights[scalar] * load(bias, (extra_row + scalar, vector))
+            store(pre_tanh, vector, load(pre_tanh, vector) + term)
 
 
 @helper
@@ -104,9 +113,13 @@ def _first_at_least(numbers: Any, nodes: Any, target: Any, cumulative: bool) -> 
 
 
 @helper
-def _record_attention(record: Any, row: int, extra_row: int, weight: Any, softmax: Any, glimpse: Any) -> None:
-    record[0, ROW], record[0, EXTRA_ROW], record[0, EXTRA_WEIGHT] = row, extra_row, weight
-    tops, _, glimpse_start, _ = offsets(len(softmax) // 2, len(glimpse))
+def _record_attention(
+    record: Any, row: int, extra_row: int, weights: Any, softmax: Any, glimpse: Any
+) -> None:
+    record[0, ROW], record[0, EXTRA_ROW] = row, extra_row
+    for at in range(EXTRA_WEIGHTS, EXTRA_WEIGHTS + len(weights)):
+        record[at // LANES, at % LANES] = weights[at - EXTRA_WEIGHTS]
+    tops, _, glimpse_start, _ = offsets(len(weights), len(softmax) // 2, len(glimpse))
     copy_vectors(record[tops:], softmax)
     copy_vectors(record[glimpse_start:], glimpse)
 
@@ -119,7 +132,7 @@ def _record_d_logits(d_logits: Any, mask: Any, tanhs: Any, errors: Any, scale: A
         store(d_logits, vector, where(load(mask, vector), d_logit, BARRED))
 
 
-@kernel("f4[5] f4[4] f4[4] f4[4] f4[4] f4[4] i8[2] i8[2] f4[2] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
+@kernel("f4[5] f4[4] f4[4] f4[4] f4[4] f4[4] i8[2] i8[2] f4[3] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
 def choose_moves(
     threads: int,
     table: Any,
@@ -150,6 +163,7 @@ def choose_moves(
         masks = np.zeros((BLOCK + 1, vectors, LANES), np.float32)  # the last is the block's union
         selectable = (np.arange(vectors * LANES) < choices).astype(np.float32).reshape((vectors, LANES))
         attention = np.empty((size, BLOCK, LANES), np.float32)
+        summed = np.empty((size, LANES), np.float32)
         softmax = np.empty((BLOCK, 2 * groups, LANES), np.float32)  # tops, then scales
         glimpse = np.zeros((BLOCK, width, LANES), np.float32)
         flat_glimpse = glimpse.reshape((BLOCK, width * LANES))
@@ -197,8 +211,10 @@ def choose_moves(
                         store(attention, (node, row), splat(0))
                 for row in range(count):
                     t, nodes = members[row], listed[row, : counts[row]]
-                    own, extra = scores[rows[i, t]], scores[extra_rows[i, t]]
-                    top_score, scale = _attend(own, extra, extra_weights[i, t], nodes, attention, row)
+                    own, extras = scores[rows[i, t]], scores[extra_rows[i, t] :]
+                    top_score, scale = _attend(
+                        own, extras, extra_weights[i, t], nodes, summed, attention, row
+                    )
                     store(softmax, (row, group), top_score)
                     store(softmax, (row, groups + group), scale)
                     for vector in range(0, records.shape[3] if records.size else 0, 2):

@@ -49,7 +49,7 @@ class _Routine:
 
 def _view(policy: Policy, batch: Batch, state: Any) -> View:
     index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
-    return View(index.row, index.extra_row, index.extra_weight, packed(policy.rules.allowed(batch, state)))
+    return View(index.row, index.extra_row, index.extra_weights, packed(policy.rules.allowed(batch, state)))
 
 
 def _step(policy: Policy, batch: Batch, state: Any, action: Tensor) -> tuple[Any, View]:

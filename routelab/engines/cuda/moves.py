@@ -35,7 +35,7 @@ class View(NamedTuple):
 
     row: Tensor
     extra_row: Tensor
-    extra_weight: Tensor
+    extra_weight: Tensor  # (instance, trajectory, 1)
     mask: Tensor
 
 
