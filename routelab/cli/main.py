@@ -43,7 +43,7 @@ def build_app() -> typer.Typer:
     )
     for name in COMMANDS:
         app.command(name)(getattr(import_module(f"routelab.cli.{name}"), name))
-    for job_command in (submit.run_shipment, submit.run_allocation, submit.run_node):
+    for job_command in (submit.run_bundle, submit.run_allocation, submit.run_node):
         app.command(hidden=True)(job_command)
     return app
 

@@ -27,7 +27,7 @@ class Target(StrEnum):
 
 _OWN_OPTIONS = {
     Target.ray: {"address", "detach", "logs", "status", "stop"},
-    Target.slurm: {"nodes", "cpus", "gpus", "time", "partition", "account"},
+    Target.slurm: {"nodes", "cpus", "gpus", "time", "partition", "account", "memory", "module", "directive"},
     Target.kuberay: {"nodes", "cpus", "gpus", "image", "volume", "secret"},
 }
 _KUBERNETES_NAME = r"[a-z0-9][a-z0-9.-]{0,252}"
@@ -53,6 +53,11 @@ def submit(
     time: Annotated[str | None, typer.Option(help="slurm: until a requeue. By default 24:00:00.")] = None,
     partition: Annotated[str | None, typer.Option(help="slurm: the partition.")] = None,
     account: Annotated[str | None, typer.Option(help="slurm: the account to charge.")] = None,
+    memory: Annotated[str | None, typer.Option(help="slurm: memory of each node, as in 64G.")] = None,
+    module: Annotated[list[str] | None, typer.Option(help="slurm: a module to load. Repeatable.")] = None,
+    directive: Annotated[
+        list[str] | None, typer.Option(help="slurm: a further option of sbatch, as in qos=long. Repeatable.")
+    ] = None,
     image: Annotated[str | None, typer.Option(help="kuberay: by default routelab:VERSION.")] = None,
     volume: Annotated[
         str | None, typer.Option(help="kuberay: the shared claim. By default routelab.")
@@ -64,13 +69,13 @@ def submit(
     """Run a study on a cluster."""
     import routelab
     from routelab.study.plan import plan_study
-    from routelab.submission import kuberay, slurm
+    from routelab.submission import kuberay, sbatch
     from routelab.submission.bundle import Order, pack
     from routelab.submission.schedulers import checked, hand_over
     from routelab.tracking.location import check_uri, public_uri
 
     for name in sorted(set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[to]):
-        if context.params[name] is not None and context.params[name] is not False:
+        if context.params[name] or type(context.params[name]) is int:  # --gpus 0 counts
             raise InputError(f"--{name} does not go with --to {to}")
     if tracking_uri:
         check_uri(tracking_uri)
@@ -115,9 +120,10 @@ def submit(
 
     machines = _machines(plan, nodes or 1, cpus, gpus)
     if to is Target.slurm:
-        text = slurm.script(
-            order, machines, tracking_uri, time=time or "24:00:00", partition=partition, account=account
+        options = sbatch.SlurmOptions(
+            time or "24:00:00", partition, account, memory, module or (), directive or ()
         )
+        text = sbatch.script(order, machines, options, tracking_uri)
         command, environment = ["sbatch"], {URI_VARIABLE: tracking_uri} if tracking_uri else {}
     else:
         pods = kuberay.Pods(
@@ -187,7 +193,7 @@ def _attend(order: "Order", address: str, *, logs: bool, stop: bool) -> None:
     print(f"Job {job}: {jobs.status(job)}")
 
 
-def run_shipment(archive: Path) -> None:
+def run_bundle(archive: Path) -> None:
     """Launch a submitted study on the Ray cluster that runs this job."""
     from routelab.submission.bundle import URI_FILE, unpack
 

@@ -64,7 +64,7 @@ def manifest(order: Order, archive: bytes, machines: Machines, pods: Pods, track
         "kind": "RayJob",
         "metadata": {"name": name},
         "spec": {
-            "entrypoint": f"python -m routelab run-shipment /study/{ARCHIVE}",
+            "entrypoint": f"python -m routelab run-bundle /study/{ARCHIVE}",
             "runtimeEnvYAML": json.dumps({"env_vars": JOB_ENVIRONMENT}),
             "shutdownAfterJobFinishes": True,
             "backoffLimit": 2,  # a lost head gets a new cluster, which resumes

@@ -25,7 +25,7 @@ JOB_ENVIRONMENT = {"RAY_JOB_STOP_WAIT_TIME_S": "120", "PYTHONUNBUFFERED": "1"}
 def request(order: Order) -> dict[str, Any]:
     """Users' text travels in the archive, so that no shell reads it."""
     return {
-        "entrypoint": f"exec {shlex.join(['python', '-m', 'routelab', 'run-shipment', ARCHIVE])}",
+        "entrypoint": f"exec {shlex.join(['python', '-m', 'routelab', 'run-bundle', ARCHIVE])}",
         "metadata": {"routelab.study": order.name, "routelab.out": str(order.out)},
         "runtime_env": {"env_vars": JOB_ENVIRONMENT},
     }

@@ -1,6 +1,7 @@
 """What is sent to each kind of cluster. tests/cluster/isolated runs it on real ones."""
 
 import base64
+import itertools
 import json
 import shlex
 import socket
@@ -35,7 +36,7 @@ def test_the_slurm_script_passes_awkward_paths_as_text(routelab, workplace, monk
     echo = workplace / "echo"
     echo.write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))")
     echo.chmod(0o755)
-    monkeypatch.setattr("routelab.submission.slurm._ROUTELAB", [str(echo)])
+    monkeypatch.setattr("routelab.submission.slurm.ROUTELAB", [str(echo)])
     options = shlex.split("--nodes 2 --gpus 4 --time 1-12 --partition gpu --account lab --dry-run")
     options += ["--out", AWKWARD, "--set", "name=it's $(id)", "--tracking-uri", SECRET_URI]
     code, script = routelab("submit", "tiny.yaml", "--to", "slurm", *options)
@@ -51,6 +52,29 @@ def test_the_slurm_script_passes_awkward_paths_as_text(routelab, workplace, monk
         str(workplace / "tiny.yaml"),
     ]
     assert "hunter2" not in script
+    assert not Path("pwned").exists()
+
+
+def test_the_slurm_script_takes_memory_modules_and_directives(routelab, workplace, monkeypatch):
+    monkeypatch.setattr("routelab.submission.slurm.ROUTELAB", ["echo"])
+    note = "it's $(touch pwned) #1"
+    options = shlex.split("--gpus 2 --memory 64G --module gcc --module cuda/12.4 --dry-run")
+    for directive in ("qos=long", "--exclusive", '#SBATCH --constraint="a|b"', "gres=gpu:a100:2"):
+        options.append(f"--directive={directive}")
+    code, script = routelab("submit", "tiny.yaml", "--to=slurm", *options, f"--directive=comment={note}")
+    assert code == 0, script
+    head = itertools.takewhile(lambda line: line.startswith("#"), script.splitlines()[1:])
+    directives = [option for line in head for option in shlex.split(line)[1:]]
+    wanted = ["--qos=long", "--exclusive", "--constraint=a|b", "--gres=gpu:a100:2", f"--comment={note}"]
+    assert (directives[:5], "--mem=64G" in directives, "--gpus-per-node" in script) == (wanted, True, False)
+
+    def printed(module):
+        return subprocess.run(
+            ["bash", "-c", f"module() {{ {module}; }}\n{script}"], capture_output=True
+        ).stdout
+
+    assert printed('echo "$@$UNSET"').startswith(b"load gcc\nload cuda/12.4\nrun-allocation")
+    assert printed("false") == b""
     assert not Path("pwned").exists()
 
 
@@ -97,6 +121,13 @@ def test_a_dry_run_for_ray_lists_the_files_and_no_password(routelab, workplace):
         ("--to slurm --time 0:30", "at least 10 minutes"),
         ("--to slurm --time '1h'", "--time '1h'"),
         ("--to slurm --partition 'a\n--nodes=9'", "--partition"),
+        ("--to slurm --memory 64", "like 64G"),
+        ("--to slurm --module 'a; id'", "like cuda/12.4"),
+        ("--to slurm --directive 'qos=a\nid'", "one long option"),
+        ("--to slurm --directive 'qos=a --nodes=9'", "of its own"),
+        ("--to slurm --directive mem=4G", "use submit's --memory"),
+        ("--to slurm --directive array=1-3", "one job runs the whole study"),
+        ("--to kuberay --module cuda", "--module does not go with"),
         ("--to slurm --gpus 1 --set resources.workers=2", "2 workers"),
         ("--to kuberay --out /tmp/results", "under /shared"),
         (f"--to kuberay --tracking-uri {SECRET_URI}", "must not hold credentials"),
