@@ -59,14 +59,21 @@ def load_results(
     return results.load_results(folder, tracking_uri=tracking_uri, study=study)
 
 
-def load_policy(path: str | Path, plugins: Iterable[str | Path] | None = None) -> "Policy":
-    """A policy of routelab, AM, POMO or LCH-Regret, on the CPU. `plugins` are the files that it needs."""
+def load_policy(
+    path: str | Path, plugins: Iterable[str | Path] | None = None, *, assume: Mapping[str, Any] | None = None
+) -> "Policy":
+    """A policy of routelab, AM, POMO or rl4co, on the CPU. `plugins` are the files that it needs.
+
+    `assume` says what another tool's file does not tell, as in {"heads": 4}. A warning names the rest.
+    """
     from routelab.config.plugin_files import read_plugin
     from routelab.config.registry import Registry
     from routelab.evaluation import policy_files
 
     registry = Registry(tuple(read_plugin(Path(plugin)) for plugin in plugins or ()))
-    return policy_files.load_policy(Path(path), registry)
+    return policy_files.load_policy(
+        Path(path), registry, assume, lambda text: warnings.warn(text, stacklevel=3)
+    )
 
 
 def solve(

@@ -9,7 +9,7 @@ from routelab.errors import InputError
 
 
 def evaluate(
-    checkpoint: Annotated[Path, typer.Argument(help="A policy of routelab, AM, POMO or LCH-Regret.")],
+    checkpoint: Annotated[Path, typer.Argument(help="A policy of routelab, AM, POMO or rl4co.")],
     data: Annotated[
         list[str], typer.Argument(help="Files, folders, or sets such as standard:cvrp20 and mixed:tsp100.")
     ],
@@ -37,6 +37,12 @@ def evaluate(
         list[Path] | None,
         typer.Option(metavar="F.py", help="A plug-in that the policy uses. May be repeated."),
     ] = None,
+    assume: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="What another tool's checkpoint does not tell, such as heads=4."
+        ),
+    ] = None,
 ) -> None:
     """Score a policy: costs, and gaps to the best known solutions."""
     from pydantic import ValidationError
@@ -62,4 +68,7 @@ def evaluate(
     from routelab.cli.scores import Outputs, score_and_show
 
     outputs = Outputs(table=out, solutions=tours, pictures=draw)
-    score_and_show(checkpoint, registry, tests, outputs, engine=engine, device=device, threads=threads)
+    said = {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in assume or [])}
+    score_and_show(
+        checkpoint, registry, tests, outputs, engine=engine, device=device, threads=threads, assume=said
+    )

@@ -64,11 +64,12 @@ def score_and_show(
     engine: str,
     device: str,
     threads: int | None,
+    assume: dict[str, str],
 ) -> None:
     workers = min(threads or cpu_count(), cpu_count())
     if threads:
         torch.set_num_threads(workers)
-    policy = load_policy(checkpoint, registry).to(_device(device, engine))
+    policy = load_policy(checkpoint, registry, assume, _show_assumptions).to(_device(device, engine))
     engine_for(policy, engine)  # refuses a mismatch before any reference is solved
     check_reference(tests[0], policy.problem_name, registry)
     datasets = [load_dataset(test.data, test.limit, policy.problem.data, registry) for test in tests]
@@ -92,6 +93,10 @@ def score_and_show(
             save_pictures(dataset, scores[:MAX_PICTURES], outputs.pictures / subfolder)
     for path in filter(None, [outputs.table, outputs.solutions, outputs.pictures]):
         print(f"wrote {path}")
+
+
+def _show_assumptions(text: str) -> None:
+    print(f"notice: {text}; --assume KEY=VALUE says otherwise", file=sys.stderr)
 
 
 def _device(name: str, engine: str) -> torch.device:

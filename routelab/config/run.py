@@ -107,6 +107,8 @@ class ModelSettings(PartSettings):
     """The encoder's normalisation."""
     attention_bias: bool = True
     """Whether attention outputs have a bias."""
+    query_bias: bool = False
+    """Whether the encoder's attention queries have a bias, as rl4co's do."""
     local_attention: bool = False
     """Whether the encoder's attention falls with distance, at a learned rate for each head."""
     output_scale: float = Field(default=1.0, ge=0, le=10)
@@ -118,7 +120,7 @@ class ModelSettings(PartSettings):
     first_move: Literal["forced", "chosen"] = "forced"
     """forced starts trajectory i at customer i. chosen lets the policy pick."""
     checkpoint: str | None = None
-    """A policy file to start from: routelab's, AM's, POMO's or LCH-Regret's. Or {arm: NAME} in a study."""
+    """A policy file to start from: routelab's, AM's, POMO's or rl4co's. Or {arm: NAME} in a study."""
     options: Options = Field(default={})
     """Settings of a plug-in part of the network, under its name."""
 

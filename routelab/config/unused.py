@@ -11,6 +11,7 @@ _ENCODER_KEYS = (
     "feed_forward",
     "norm",
     "attention_bias",
+    "query_bias",
     "local_attention",
     "output_scale",
 )

@@ -1,6 +1,6 @@
 """Reads and writes policies. Opening a file never runs code from it."""
 
-import json
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from routelab.config.parts import KINDS
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import ADJUSTABLE, ModelSettings, RunSettings
 from routelab.errors import InputError
-from routelab.evaluation.foreign import Weights, from_am, from_pomo
-from routelab.evaluation.tensor_files import read_tensors, write_tensors
+from routelab.evaluation.foreign import Translation, checked_assumptions, translate, unfit_weights
+from routelab.evaluation.tensor_files import read_checkpoint, write_tensors
+from routelab.instances.unpickling import attributes
 from routelab.policy.policy import Policy
 
 FORMAT_VERSION = 2
@@ -46,12 +47,37 @@ def save_policy(policy: Policy, path: Path) -> None:
     write_tensors(contents, path)
 
 
-def load_policy(path: Path, registry: Registry = NO_PLUGINS) -> Policy:
-    """A policy saved by routelab, AM, POMO or LCH-Regret, on the CPU. Its plug-ins start afresh."""
+def load_policy(
+    path: Path,
+    registry: Registry = NO_PLUGINS,
+    assume: Mapping[str, object] | None = None,
+    notify: Callable[[str], object] | None = None,
+) -> Policy:
+    """A policy saved by routelab or another tool, on the CPU. Its plug-ins start afresh.
+
+    `assume` says what the file does not tell. `notify` hears of what was assumed without being said.
+    """
+    assume = checked_assumptions(assume or {})
+    policy, assumed = _open_policy(path, registry, assume)
+    found = policy.settings.model_dump() | {"problem": policy.problem_name}
+    for key, value in assume.items():
+        if found[key] != value:
+            raise InputError(f"{path}: the file shows that its {key} is {found[key]}, not {value}")
+    if notify and (unsaid := [f"{key}={found[key]}" for key in assumed if key not in assume]):
+        notify(f"{path}: assumed {', '.join(unsaid)}, which the file does not tell")
+    return policy
+
+
+def _open_policy(path: Path, registry: Registry, assume: Mapping[str, Any]) -> tuple[Policy, list[str]]:
+    """The policy, and the keys that had to be assumed."""
     registry = registry.reloaded()
-    contents = read_tensors(path)
+    checkpoint = read_checkpoint(path)
+    contents = attributes(checkpoint) if "routelab_policy" in attributes(checkpoint) else {}
+    tool = "routelab"
     try:
-        problem, weights, architecture = _translate(contents, path, registry)
+        tool, problem, weights, architecture, assumed = (
+            _own(contents, path, registry) if contents else translate(checkpoint, path, assume)
+        )
         settings = ModelSettings.model_validate(architecture, context=registry)
         build = partial(Policy, problem, settings, 0, contents.get("problem_options"))
         # First without storage, so that settings which the weights do not bear out cost no memory.
@@ -61,31 +87,18 @@ def load_policy(path: Path, registry: Registry = NO_PLUGINS) -> Policy:
         policy = build()
         policy.load_state_dict(weights)
         policy.python_state.restore(contents.get("python", {}))
-    except KeyError as error:
-        raise InputError(f"{path}: not a policy of routelab, AM, POMO or LCH-Regret: no {error}") from error
-    except (ValidationError, RuntimeError, AttributeError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"{path}: the weights do not make a CVRP or TSP policy: {cause}") from error
+    except (KeyError, ValidationError, RuntimeError, AttributeError, TypeError, ValueError) as error:
+        raise unfit_weights(path, tool, error) from error
     if not all(weight.isfinite().all() for weight in weights.values() if isinstance(weight, torch.Tensor)):
         raise InputError(f"{path}: some weights are NaN or infinite")
-    return policy.eval()
+    return policy.eval(), assumed
 
 
-def _translate(
-    contents: dict[str, Any], path: Path, registry: Registry
-) -> tuple[str, Weights, dict[str, Any]]:
-    if "routelab_policy" in contents:
-        if contents["routelab_policy"] > FORMAT_VERSION:
-            raise InputError(f"{path}: written by a newer routelab; upgrade to open it")
-        _check_parts(contents, path, registry)
-        return contents["problem"], contents["weights"], contents["settings"]
-    given = contents.get("model_state_dict", contents.get("model", contents))
-    if "init_embed.weight" in given:
-        weights, architecture = from_am(given)
-        architecture |= _am_arguments(path.with_name("args.json"))
-    else:
-        weights, architecture = from_pomo(given)
-    return "cvrp" if "encoder.embedding.depot.weight" in weights else "tsp", weights, architecture
+def _own(contents: dict[str, Any], path: Path, registry: Registry) -> Translation:
+    if contents["routelab_policy"] > FORMAT_VERSION:
+        raise InputError(f"{path}: written by a newer routelab; upgrade to open it")
+    _check_parts(contents, path, registry)
+    return Translation("routelab", contents["problem"], contents["weights"], contents["settings"], [])
 
 
 def _named_parts(problem: str, model: dict[str, Any]) -> list[tuple[str, str]]:
@@ -106,27 +119,14 @@ def _check_parts(contents: dict[str, Any], path: Path, registry: Registry) -> No
             )
 
 
-def _am_arguments(path: Path) -> dict[str, Any]:
-    """What AM's weights do not tell: an orienteering policy has the very shapes of a CVRP one."""
-    if not path.exists():
-        return {}
-    try:
-        arguments = json.loads(path.read_bytes())
-        problem, clip = arguments.get("problem", "cvrp"), arguments.get("tanh_clipping", 10.0)
-    except (ValueError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path}: not a JSON object of AM's arguments: {error}") from error
-    if problem not in ("cvrp", "tsp"):
-        raise InputError(f"{path}: problem: the checkpoint solves {problem!r}, not the cvrp or the tsp")
-    return {"logit_clip": clip}
-
-
 def starting_policy(settings: RunSettings, seed: int) -> Policy:
     """A new policy, with the weights of `model.checkpoint` if that is set."""
     policy = Policy(settings.problem.name, settings.model, seed, settings.problem.options)
     if settings.model.checkpoint is None:
         return policy
     path = Path(settings.model.checkpoint)
-    stored = load_policy(path, settings.registry)
+    said = settings.model.model_dump() | {"problem": settings.problem.name}
+    stored, _ = _open_policy(path, settings.registry, said)
     if stored.problem_name != settings.problem.name:
         raise InputError(
             f"{path}: a {stored.problem_name} policy, but problem.name is {settings.problem.name}"

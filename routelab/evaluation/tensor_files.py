@@ -12,7 +12,7 @@ import torch
 
 from routelab.errors import InputError
 from routelab.files import replacing
-from routelab.instances.unpickling import verify_checksums
+from routelab.instances.unpickling import attributes, load_torch
 from routelab.policy.plain_values import NotPlainError, from_plain, to_plain
 
 # Format 1 stored a plug-in's NumPy numbers as NumPy pickles them. With these types they are only bytes.
@@ -42,9 +42,7 @@ def read_tensors(path: Path, *, is_ours: bool = False) -> dict[str, Any]:
     """A file that `is_ours` was written as a zip archive, and is damaged if it is none."""
     try:
         try:
-            if is_ours:
-                zipfile.ZipFile(path).close()
-            verify_checksums(path)
+            _verify_checksums(path, is_ours)
         except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError, zlib.error) as error:
             raise DamagedFileError(f"{path}: truncated, damaged or not a PyTorch checkpoint") from error
         with torch.serialization.safe_globals(_NUMPY_NUMBERS):
@@ -63,3 +61,23 @@ def read_tensors(path: Path, *, is_ours: bool = False) -> dict[str, Any]:
     if not isinstance(contents, dict):
         raise InputError(f"{path}: holds a {type(contents).__name__}, not a checkpoint")
     return contents
+
+
+def read_checkpoint(path: Path) -> object:
+    """Any tool's. Unless it is routelab's, its tensors are arrays and its other objects placeholders."""
+    try:
+        with path.open("rb") as file:
+            contents = load_torch(file)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise DamagedFileError(f"{path}: truncated, damaged or not a checkpoint: {error}") from None
+    return read_tensors(path) if "routelab_policy" in attributes(contents) else contents
+
+
+def _verify_checksums(path: Path, is_ours: bool) -> None:
+    """torch writes checksums and never reads them. Its old format has none, and they can be switched off."""
+    if is_ours or zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(entry.CRC for entry in archive.infolist()) and (damaged := archive.testzip()):
+                raise ValueError(f"{damaged} is damaged")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from routelab.garbage import collector_paused
 from routelab.instances.types import Instances
-from routelab.instances.unpickling import load_npz, load_pickle, load_tensors, numbers
+from routelab.instances.unpickling import load_npz, load_pickle, load_torch, numbers
 from routelab.instances.validation import MAX_ARRAY_BYTES, check_size, reading, valid_instances
 
 SUFFIXES = (".npz", ".pkl", ".pt")
@@ -41,13 +41,13 @@ def _made_for_unit_square(runs: list[Instances]) -> bool:
 
 
 def _read_runs(path: Path) -> list[Instances]:
-    with reading(path, MAX_ARRAY_BYTES):
+    with reading(path, MAX_ARRAY_BYTES), path.open("rb") as file:
         if path.suffix.lower() == ".pkl":
             with collector_paused():  # or it walks a million small lists again and again
-                return _from_records(load_pickle(path))
+                return _from_records(load_pickle(file))
         if path.suffix.lower() == ".npz":
-            return [_from_named(load_npz(path), "locs", "depot", "demand")]
-        content = load_tensors(path)
+            return [_from_named(load_npz(file), "locs", "depot", "demand")]
+        content = load_torch(file)
         named = content if isinstance(content, dict) else {"node_xy": content}
         return [_from_named(named, "node_xy", "depot_xy", "node_demand")]
 

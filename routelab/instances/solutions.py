@@ -102,8 +102,8 @@ def write_solution(path: Path, problem: str, tour: Sequence[int], cost: float) -
 
 def read_solver_results(path: Path, problem: str) -> list[Claim]:
     """A pickle with (cost, tour, ...) for each instance in order, as AM's scripts save it."""
-    with reading(path, MAX_ARRAY_BYTES):
-        records: Any = load_pickle(path)
+    with reading(path, MAX_ARRAY_BYTES), path.open("rb") as file:
+        records: Any = load_pickle(file)
         try:
             return [Claim(path, float(record[0]), _solver_tour(record[1], problem)) for record in records]
         except (ValueError, TypeError, LookupError, OverflowError):

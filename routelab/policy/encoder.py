@@ -42,7 +42,7 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = settings.heads
         inner = settings.heads * settings.head_width
-        self.query = nn.Linear(settings.width, inner, bias=False)
+        self.query = nn.Linear(settings.width, inner, bias=settings.query_bias)
         self.key = nn.Linear(settings.width, inner, bias=False)
         self.value = nn.Linear(settings.width, inner, bias=False)
         self.out = scaled_linear(

@@ -11,7 +11,7 @@ from routelab.config.run import ModelSettings, TrainSettings
 from routelab.engines.base import RolloutPlan
 from routelab.engines.catalogue import make_engine
 from routelab.engines.rollout import roll_out
-from routelab.evaluation.foreign import from_pomo
+from routelab.evaluation.foreign import translate
 from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -54,12 +54,9 @@ def trace(request, device):
     arrays = dict(np.load(Path(__file__).parents[1] / "traces" / f"{request.param}.npz"))
 
     def named(prefix):
-        part = {
-            k.removeprefix(prefix): torch.tensor(v, device=device)
-            for k, v in arrays.items()
-            if k.startswith(prefix)
-        }
-        return from_pomo(part, heads=4)
+        part = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+        found = translate(part, Path(request.param), {"heads": 4})
+        return {name: weight.to(device) for name, weight in found.weights.items()}, found.settings
 
     problem = request.param.partition("_")[0]
     weights, architecture = named("weight/")

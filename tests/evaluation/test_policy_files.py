@@ -81,7 +81,7 @@ def test_opening_a_checkpoint_runs_no_code(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"model": Trap()}, tmp_path / "trap.pt")
-    with pytest.raises(InputError, match=r"trap\.pt.*run code"):
+    with pytest.raises(InputError, match=r"trap\.pt.*holds no weights"):
         load_policy(tmp_path / "trap.pt")
     assert not (tmp_path / "ran").exists()
 

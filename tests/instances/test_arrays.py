@@ -166,7 +166,7 @@ def test_a_changed_byte_in_a_tensor_is_found(tmp_path):
     path, points = tmp_path / "a.pt", torch.full((1, 4, 2), 0.25)
     torch.save(points, path)
     path.write_bytes(path.read_bytes().replace(points.numpy().tobytes(), (points * 2).numpy().tobytes()))
-    with pytest.raises(InputError, match="is damaged"):
+    with pytest.raises(InputError, match="Bad CRC"):
         read_arrays(path)
 
 
@@ -176,7 +176,6 @@ def test_a_file_saved_without_checksums_is_read(tmp_path):
     assert read_arrays(tmp_path / "a.pt")[0].coordinates.sum() == 2
 
 
-def test_a_list_of_tensors_with_gradients_is_refused(tmp_path):
-    torch.save([torch.zeros(4, 2, requires_grad=True)], tmp_path / "a.pt")
-    with pytest.raises(InputError, match="not a regular array"):
-        read_arrays(tmp_path / "a.pt")
+def test_a_list_of_tensors_with_gradients_is_read(tmp_path):
+    torch.save([torch.ones(4, 2, requires_grad=True)], tmp_path / "a.pt")
+    assert read_arrays(tmp_path / "a.pt")[0].coordinates.sum() == 8
