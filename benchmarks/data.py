@@ -18,7 +18,7 @@ import torch
 from routelab.config.run import ProblemSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.evaluation.references import reference_costs
-from routelab.evaluation.solver_cache import solver_costs
+from routelab.evaluation.solver_cache import solved_references
 from routelab.instances.datasets import data_fingerprint, load_dataset
 from routelab.instances.generators import generate
 from routelab.instances.types import Instances
@@ -82,7 +82,7 @@ def quality(data: str, limit: int, efforts: list[int], workers: int, folder: Pat
     costs, times = [], []
     for effort in efforts:
         start = time.perf_counter()
-        costs.append([cost for cost, _ in solver_costs(singles, effort or None, workers)])
+        costs.append([cost for cost, _ in solved_references(singles, effort or None, workers)])
         times.append(time.perf_counter() - start)
     known = reference_costs(
         dataset, ScoringSettings(data=data, reference_iterations=max(efforts) or None), workers

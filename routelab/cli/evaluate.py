@@ -18,15 +18,16 @@ def evaluate(
     temperature: Annotated[float, typer.Option(help="Divides the logits in sample:N.")] = 1.0,
     limit: Annotated[int | None, typer.Option(help="Scores the first N instances of each DATA.")] = None,
     reference: Annotated[
-        str, typer.Option(help="auto (supplied values, else PyVRP), none, or a file of costs.")
+        str, typer.Option(help="auto (supplied values, else a solver), none, or a file of costs.")
     ] = "auto",
     reference_iterations: Annotated[
-        int | None, typer.Option(help="PyVRP's iterations per instance. By default they grow with its size.")
+        int | None,
+        typer.Option(help="The solver's iterations per instance. By default they grow with its size."),
     ] = None,
     engine: Annotated[str, typer.Option(help="auto, plain, cpu or cuda.")] = "auto",
     device: Annotated[str, typer.Option(help="auto (a GPU if there is one), cpu, cuda or cuda:N.")] = "auto",
     threads: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="Cores for the policy and PyVRP. By default all.")
+        int | None, typer.Option(min=1, max=4096, help="Cores for the policy and the solver. By default all.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="F.parquet", help="Writes a row per instance.")] = None,
     tours: Annotated[Path | None, typer.Option(metavar="DIR", help="Saves each tour as a .sol file.")] = None,

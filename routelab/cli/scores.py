@@ -1,36 +1,33 @@
-"""The work of `routelab evaluate`: load everything, score, print and save."""
+"""The work of `routelab evaluate`: load everything, score, solve references and save."""
 
 import os
 import re
 import sys
 import time
-from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from joblib import cpu_count  # type: ignore[import-untyped]
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
+from routelab.cli.score_display import follow_solving, print_costs, print_gaps
 from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.engines.catalogue import engine_for
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
-from routelab.evaluation.references import References, reference_costs
-from routelab.evaluation.scoring import score_dataset
+from routelab.evaluation.references import PendingReferences
+from routelab.evaluation.scoring import score_dataset, with_references
 from routelab.evaluation.tour_files import save_pictures, save_solutions
 from routelab.files import replacing
 from routelab.instances import tsplib
-from routelab.instances.datasets import Dataset, load_dataset
-from routelab.instances.solutions import TOUR_SUFFIXES
+from routelab.instances.datasets import load_dataset
+from routelab.policy.policy import Policy
 
 MAX_PICTURES = 100
-MAX_LISTED = 200
 
 
 @dataclass(frozen=True)
@@ -70,29 +67,81 @@ def score_and_show(
     if threads:
         torch.set_num_threads(workers)
     policy = load_policy(checkpoint, registry, assume, _show_assumptions).to(_device(device, engine))
-    engine_for(policy, engine)  # refuses a mismatch before any reference is solved
+    engine_for(policy, engine)  # refuses a mismatch before any data is read
     check_reference(tests[0], policy.problem_name, registry)
     datasets = [load_dataset(test.data, test.limit, policy.problem.data, registry) for test in tests]
     names = [name for dataset in datasets for name in dataset.names]
     if tests[0].reference not in ("auto", "none") and len(set(names)) < len(names):
         raise InputError("--reference: the sets name their instances alike, so score them one at a time")
-    tables = []
-    for number, (test, dataset) in enumerate(zip(tests, datasets, strict=True), 1):
-        references = _references(dataset, test, workers)
-        start = time.perf_counter()
-        scores = score_dataset(policy, dataset, references, test, engine=engine)
-        _print_scores(test, dataset, scores, time.perf_counter() - start)
-        tables.append(scores.append_column("data", pa.array([test.data] * len(scores))))
-        if outputs.table:
-            with replacing(outputs.table) as draft:
-                pq.write_table(pa.concat_tables(tables), draft)
-        subfolder = "" if len(set(names)) == len(names) else str(number)
+    sets = [_Scored(PendingReferences(dataset, test)) for dataset, test in zip(datasets, tests, strict=True)]
+    if len(set(names)) < len(names):
+        for number, each in enumerate(sets, 1):
+            each.subfolder = str(number)
+    # Every cost is shown and saved before any reference is solved, which can take hours.
+    for done, each in enumerate(sets, 1):
+        each.score(policy, engine)
+        _save_table(sets[:done], outputs)
         if outputs.solutions:
-            save_solutions(dataset, scores, outputs.solutions / subfolder)
-        if outputs.pictures:
-            save_pictures(dataset, scores[:MAX_PICTURES], outputs.pictures / subfolder)
-    for path in filter(None, [outputs.table, outputs.solutions, outputs.pictures]):
-        print(f"wrote {path}")
+            save_solutions(each.references.dataset, each.scores, outputs.solutions / each.subfolder)
+    unfinished = [each for each in sets if each.references.unsolved]
+    try:
+        for each in unfinished:
+            each.solve_references(workers, titled=len(sets) > 1)
+    finally:
+        if unfinished:
+            _save_table(sets, outputs)
+        for each in sets if outputs.pictures else ():
+            save_pictures(
+                each.references.dataset, each.scores[:MAX_PICTURES], outputs.pictures / each.subfolder
+            )
+        for path in filter(None, [outputs.table, outputs.solutions, outputs.pictures]):
+            print(f"wrote {path}")
+
+
+class _Scored:
+    """One DATA argument: the policy's scores, and the references known so far."""
+
+    scores: pa.Table
+
+    def __init__(self, references: PendingReferences) -> None:
+        self.references, self.subfolder = references, ""
+
+    def score(self, policy: Policy, engine: str) -> None:
+        dataset, test, known = self.references.dataset, self.references.scoring, self.references.so_far
+        for refusal in dataset.refused:
+            print(f"refused: {refusal}", file=sys.stderr)
+        for notice in dataset.notices + known.notices:
+            print(f"notice: {notice}", file=sys.stderr)
+        start = time.perf_counter()
+        self.scores = score_dataset(policy, dataset, known, test, engine=engine)
+        print_costs(test, dataset, self.scores, time.perf_counter() - start)
+        if not self.references.unsolved:
+            print_gaps(dataset, self.scores)
+
+    def solve_references(self, workers: int, titled: bool) -> None:
+        """However it ends, the scores take the references solved by then."""
+        try:
+            self.references.add_cached()
+            if total := len(self.references.unsolved):
+                with closing(self.references.solving(workers)) as steps:
+                    follow_solving(steps, total, self.references.scoring.data)
+        finally:
+            self.scores = with_references(self.scores, self.references.so_far)
+            if titled:
+                print(f"{self.references.scoring.data}:")
+            print_gaps(self.references.dataset, self.scores)
+            if left := len(self.references.unsolved):
+                print(f"  {left:,} references are left; the same command goes on from here")
+
+
+def _save_table(sets: list[_Scored], outputs: Outputs) -> None:
+    if outputs.table:
+        tables = [
+            each.scores.append_column("data", pa.array([each.references.scoring.data] * len(each.scores)))
+            for each in sets
+        ]
+        with replacing(outputs.table) as draft:
+            pq.write_table(pa.concat_tables(tables), draft)
 
 
 def _show_assumptions(text: str) -> None:
@@ -109,54 +158,3 @@ def _device(name: str, engine: str) -> torch.device:
     if name != "cpu" and int(match[1] or 0) >= gpus:
         raise InputError(f"--device {name}: PyTorch sees {gpus} GPUs")
     return torch.device(name)
-
-
-def _references(dataset: Dataset, test: ScoringSettings, workers: int) -> References:
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("PyVRP", visible=False)
-
-        def show(done: int, total: int) -> None:
-            if done == 0:
-                hint = "they are cached; --limit N solves fewer, --reference none skips them"
-                print(f"solving {total:,} references with PyVRP ({hint})", file=sys.stderr)
-            bar.update(task, completed=done, total=total, visible=True)
-
-        references = reference_costs(dataset, test, workers, show)
-    for refusal in dataset.refused:
-        print(f"refused: {refusal}", file=sys.stderr)
-    for notice in dataset.notices + references.notices:
-        print(f"notice: {notice}", file=sys.stderr)
-    return references
-
-
-def _print_scores(test: ScoringSettings, dataset: Dataset, scores: pa.Table, seconds: float) -> None:
-    frame = scores.drop_columns("tour").to_pandas()
-    # Benchmark files have names worth reading; the rows of an array do not.
-    if 1 < len(dataset) == len(dataset.parts) <= MAX_LISTED:
-        shown = frame[["instance", "cost", "reference", "gap"]].dropna(axis="columns")
-        formats = {"cost": "{:.8g}".format, "reference": "{:.8g}".format, "gap": "{:.3f}%".format}
-        print(shown.to_string(index=False, formatters=formats))
-    refused = f", {len(dataset.refused)} files refused" if dataset.refused else ""
-    print(f"{test.data}: {len(dataset):,} scored with {test.label} in {seconds:.1f} s{refused}")
-    print(f"  mean cost       {_mean(frame['cost'])}")
-    if frame["gap"].notna().all():
-        kinds = Counter(_source_kind(source) for source in frame["reference_source"])
-        sources = "; ".join(f"{count:,} from {kind}" for kind, count in kinds.items())
-        print(f"  mean reference  {_mean(frame['reference'])} ({sources})")
-        print(f"  mean gap        {frame['gap'].mean():.3f}%")
-        if better := int((frame["gap"] < -1e-4).sum()):
-            print(f"  the policy beats the reference on {better:,}")
-    elif frame["reference"].notna().all():
-        print(f"  no mean gap: the reference of {frame['instance'][frame['gap'].isna()].iloc[0]} is 0")
-
-
-def _mean(costs: pd.Series) -> str:
-    """Four decimals would hide a cost in small units."""
-    return format(costs.mean(), ".4f" if abs(costs.mean()) >= 1 else "#.5g")
-
-
-def _source_kind(source: str) -> str:
-    suffix = Path(source).suffix.lower()
-    return f"{suffix} files" if suffix in TOUR_SUFFIXES else source.partition(", ")[0]

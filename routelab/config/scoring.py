@@ -17,9 +17,9 @@ class ScoringSettings(Decoding):
     limit: Count | None = Field(default=None, ge=1)
     """Scores only the first instances."""
     reference: str = "auto"
-    """auto: best-known values where supplied, else PyVRP. none: no gaps. Or a file of costs."""
+    """auto: best-known values where supplied, else a solver's. none: no gaps. Or a file of costs."""
     reference_iterations: Count | None = Field(default=None, ge=1)
-    """PyVRP's iterations per instance. By default they grow with the instance's size."""
+    """The solver's iterations per instance. By default they grow with the instance's size."""
     name: str | None = Field(default=None, min_length=1, max_length=100)
     """The test's name in reports. By default its data and decoding."""
 

@@ -36,16 +36,25 @@ def score_dataset(
 ) -> pa.Table:
     solutions = [solve(policy, part.instances, scoring, engine=engine) for part in dataset.parts]
     costs = np.concatenate([found.costs for found in solutions])
-    _check_signs(costs, references, dataset.names)
     columns = {
         "instance": dataset.names,
         "cost": costs,
-        "reference": pa.array(references.costs, from_pandas=True),  # NaN becomes null
-        "gap": pa.array(_gaps(costs, references.costs), from_pandas=True),
         "tour": [tour[tour >= 0].astype(np.int32) for found in solutions for tour in found.tours],
-        "reference_source": references.sources,
         "dataset_hash": [dataset.digest] * len(costs),
         "decoding": [scoring.label] * len(costs),
+    }
+    unknown = dict.fromkeys(("reference", "gap", "reference_source"), [None] * len(costs))
+    return with_references(pa.table(columns | unknown, schema=SCHEMA), references)
+
+
+def with_references(scores: pa.Table, references: References) -> pa.Table:
+    """The same tours and costs, with their gaps to these references."""
+    costs = scores["cost"].to_numpy()
+    _check_signs(costs, references, scores["instance"].to_pylist())
+    columns = dict(zip(scores.column_names, scores.columns, strict=True)) | {
+        "reference": pa.array(references.costs, from_pandas=True),  # NaN becomes null
+        "gap": pa.array(_gaps(costs, references.costs), from_pandas=True),
+        "reference_source": references.sources,
     }
     return pa.table(columns, schema=SCHEMA)
 

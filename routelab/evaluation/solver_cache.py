@@ -1,8 +1,10 @@
-"""PyVRP's tours on disk, one file an instance, shared by all of a user's processes."""
+"""Solvers' tours on disk, one file an instance, shared by all of a user's processes."""
 
 import json
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
+import re
+import signal
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,63 +12,82 @@ from filelock import FileLock
 from joblib import Parallel, delayed  # type: ignore[import-untyped]
 
 from routelab.errors import InputError
-from routelab.evaluation.solver import REVISION, default_iterations, solve_one
+from routelab.evaluation.solver import reference_model
+from routelab.evaluation.supplied import Reference
 from routelab.files import cache_folder, replacing
 from routelab.instances.datasets import instance_hashes
 from routelab.instances.types import Instances
 from routelab.problems.checker import InfeasibleTour, checked_costs
 
-# Called with the instances solved so far and the number to solve.
-Progress = Callable[[int, int], None]
+# Part of the cache's key: raise it with any change that alters a solver's tours.
+REVISION = 1
 
 
-def solver_costs(
-    instances: Sequence[Instances], iterations: int | None, workers: int, progress: Progress | None = None
-) -> list[tuple[float, str]]:
-    """The cost and its source for each single instance, solving only those that the cache lacks."""
-    root = cache_folder()
-    release = version("pyvrp")
-    folder = root / f"references-{REVISION}" / f"pyvrp-{release}"
-    jobs = []
-    for instance in instances:
-        [digest], effort = instance_hashes(instance), iterations or default_iterations(instance)
-        jobs.append((instance, effort, folder / digest[:2] / f"{digest[2:32]}-{effort}.json"))
-    costs = [_stored_cost(instance, path) for instance, _, path in jobs]
-    missing = [place for place, cost in enumerate(costs) if cost is None]
-    if progress and missing:
-        progress(0, len(missing))
+def cached_reference(instance: Instances, iterations: int | None) -> Reference | None:
+    return _Entry(cache_folder(), instance, iterations).read()
+
+
+def solved_references(
+    instances: Sequence[Instances], iterations: int | None, workers: int = 1
+) -> Generator[Reference, None, None]:
+    """A reference for each single instance, in order. Each is in the cache before it is yielded."""
+    root, workers = cache_folder(), max(1, min(workers, len(instances)))
     # joblib's processes, unlike those of multiprocessing, do not run the user's script again.
-    pool = Parallel(max(1, min(workers, len(missing))), return_as="generator", idle_worker_timeout=10)
+    # A terminal sends Ctrl-C to them too, and it is for this process to end them.
+    pool = Parallel(
+        workers,
+        return_as="generator",
+        idle_worker_timeout=10,
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
     try:
-        for done, cost in enumerate(pool(delayed(_solved_cost)(*jobs[place]) for place in missing)):
-            costs[missing[done]] = cost
-            if progress:
-                progress(done + 1, len(missing))
+        yield from pool(delayed(_solve)(root, instance, iterations) for instance in instances)
     except OSError as error:
         raise InputError(
             f"{root}: cannot store references ({error.strerror}); set ROUTELAB_CACHE to another folder"
         ) from None
-    return [
-        (float(cost or 0), f"PyVRP {release}, {effort} iterations")
-        for cost, (_, effort, _) in zip(costs, jobs, strict=True)
-    ]
 
 
-def _stored_cost(instance: Instances, path: Path) -> float | None:
-    """The cache holds tours, not costs, so a damaged entry fails the check and is solved again."""
-    try:
-        return float(checked_costs(instance, np.array([json.loads(path.read_bytes())], np.int64))[0])
-    except (OSError, ValueError, TypeError, OverflowError, InfeasibleTour):
+def _solve(root: Path, instance: Instances, iterations: int | None) -> Reference:
+    return _Entry(root, instance, iterations).read_or_solve()
+
+
+class _Entry:
+    """One instance's place in the cache. A tour that is proven optimal serves every effort."""
+
+    def __init__(self, root: Path, instance: Instances, iterations: int | None) -> None:
+        self._instance, self._model = instance, reference_model(instance)
+        self._iterations = self._model.iterations(iterations)
+        [self._digest], solver = (
+            instance_hashes(instance),
+            re.sub(r"[^\w.]+", "-", self._model.solver.lower()),
+        )
+        self._folder = root / f"references-{REVISION}" / solver / self._digest[:2]
+
+    def read(self) -> Reference | None:
+        """The cache holds tours, not costs, so a damaged entry fails the check and is solved again."""
+        for optimal in (True, False):
+            with suppress(OSError, ValueError, TypeError, OverflowError, InfeasibleTour):
+                return self._checked(json.loads(self._path(optimal).read_bytes()), optimal)
         return None
 
+    def read_or_solve(self) -> Reference:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # A process that wants the same instance waits here, and then finds it stored.
+        with FileLock(self._folder / "lock"):
+            if reference := self.read():
+                return reference
+            nodes, optimal = self._model.solve(self._iterations)
+            reference = self._checked(nodes, optimal)
+            with replacing(self._path(optimal)) as draft:
+                draft.write_text(json.dumps(list(map(int, nodes))))
+        return reference
 
-def _solved_cost(instance: Instances, iterations: int, path: Path) -> float:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A process that wants the same instance waits here, and then finds it stored.
-    with FileLock(path.parent / "lock"):
-        if (cost := _stored_cost(instance, path)) is not None:
-            return cost
-        tour = solve_one(instance, iterations)
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(tour))
-    return float(checked_costs(instance, np.array([tour]))[0])
+    def _path(self, optimal: bool) -> Path:
+        return self._folder / f"{self._digest[2:32]}-{'optimal' if optimal else self._iterations}.json"
+
+    def _checked(self, nodes: list[int], optimal: bool) -> Reference:
+        [cost] = checked_costs(self._instance, np.array([nodes], np.int64))
+        effort = "optimal" if optimal else f"{self._iterations} iterations"
+        return float(cost), f"{self._model.solver}, {effort}"

@@ -2,26 +2,19 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-
 from routelab.config.scoring import ScoringSettings
-from routelab.evaluation.references import References, reference_costs
-from routelab.evaluation.solver_cache import solver_costs
-from routelab.evaluation.supplied import Reference, supplied_references
+from routelab.evaluation.references import PendingReferences, References
+from routelab.evaluation.solver_cache import solved_references
+from routelab.evaluation.supplied import Reference
 from routelab.instances.datasets import Dataset, load_dataset
 from routelab.instances.types import Instances
 from routelab.study.folder import StudyFolder
-from routelab.study.held_out import store_test
+from routelab.study.held_out import earlier_references, store_test
 from routelab.study.plan import Plan
 
 JOB_NODES = 800  # over a job's instances: seconds of work, against a tenth of one to hand it out
-
-
-class _StoppedError(Exception):
-    pass
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,21 +25,12 @@ class ReferenceJob:
 
     def solve(self, should_stop: Callable[[], bool]) -> list[Reference] | None:
         """None if it is stopped before it is done. What it has solved stays in the cache."""
-
-        def check(solved: int, total: int) -> None:
-            if solved < total and should_stop():
-                raise _StoppedError
-
-        with suppress(_StoppedError):
-            return solver_costs(list(self.instances.values()), self.iterations, 1, check)
-        return None
-
-
-@dataclass(frozen=True)
-class _Unsolved:
-    dataset: Dataset
-    known: list[Reference | None]
-    notices: list[str]
+        solved: list[Reference] = []
+        for instance in self.instances.values():
+            if should_stop():
+                return None
+            solved += solved_references([instance], self.iterations)
+        return solved
 
 
 class ReferenceQueue:
@@ -60,7 +44,7 @@ class ReferenceQueue:
         progress: Callable[[str, int, int], None],
     ) -> None:
         self._plan, self._folder, self._notice, self._progress = plan, folder, notice, progress
-        self._tests: dict[str, _Unsolved] = {}
+        self._tests: dict[str, PendingReferences] = {}
         self._waiting: deque[ReferenceJob] = deque()
         for key, test in plan.tests.items():
             if not folder.references(key).exists():
@@ -75,43 +59,34 @@ class ReferenceQueue:
         return self._waiting.popleft() if self._waiting else None
 
     def job_ended(self, job: ReferenceJob, solved: list[Reference]) -> None:
-        known = self._add(job, solved)
-        self._progress(self._plan.tests[job.test_key].title, len(known) - known.count(None), len(known))
-        self._store_if_whole(job.test_key)
+        pending = self._tests[job.test_key]
+        for place, reference in zip(job.instances, solved, strict=True):
+            pending.add(place, reference)
+        self._show(pending)
+        if not pending.unsolved:
+            self._store(job.test_key, pending.dataset, self._tests.pop(job.test_key).so_far)
 
     def _begin(self, key: str, test: ScoringSettings) -> None:
         dataset = load_dataset(test.data, test.limit, registry=self._plan.registry)
-        if test.reference != "auto":
-            self._store(key, dataset, reference_costs(dataset, test))
+        if earlier := earlier_references(self._folder, key, self._plan.tests, dataset):
+            self._store(key, dataset, earlier)
             return
-        notices: list[str] = []
-        known = supplied_references(dataset, notices)
-        self._tests[key] = _Unsolved(dataset, known, list(dict.fromkeys(notices)))
-        singles = (part.instances[row : row + 1] for part in dataset.parts for row in range(len(part.names)))
-        unknown = [(place, single) for place, single in enumerate(singles) if known[place] is None]
+        pending = PendingReferences(dataset, test)
+        pending.add_cached()
+        if not pending.unsolved:
+            self._store(key, dataset, pending.so_far)
+            return
+        self._tests[key], unsolved = pending, list(pending.unsolved.items())
         size = max(1, JOB_NODES // max(part.instances.nodes for part in dataset.parts))
-        for start in range(0, len(unknown), size):
-            job = ReferenceJob(key, dict(unknown[start : start + size]), test.reference_iterations)
-            if cached := job.solve(should_stop=lambda: True):
-                self._add(job, cached)
-            else:
-                self._waiting.append(job)
-        if None in known:
-            self._progress(test.title, len(known) - known.count(None), len(known))
-        self._store_if_whole(key)
+        for start in range(0, len(unsolved), size):
+            self._waiting.append(
+                ReferenceJob(key, dict(unsolved[start : start + size]), test.reference_iterations)
+            )
+        self._show(pending)
 
-    def _add(self, job: ReferenceJob, solved: list[Reference]) -> list[Reference | None]:
-        known = self._tests[job.test_key].known
-        for place, reference in zip(job.instances, solved, strict=True):
-            known[place] = reference
-        return known
-
-    def _store_if_whole(self, key: str) -> None:
-        test = self._tests[key]
-        if None not in test.known:
-            costs, sources = zip(*filter(None, test.known), strict=True)
-            self._store(key, test.dataset, References(np.array(costs), list(sources), test.notices))
-            del self._tests[key]
+    def _show(self, pending: PendingReferences) -> None:
+        total = len(pending.dataset)
+        self._progress(pending.scoring.title, total - len(pending.unsolved), total)
 
     def _store(self, key: str, dataset: Dataset, references: References) -> None:
         store_test(self._folder, key, dataset, references)

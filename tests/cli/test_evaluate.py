@@ -13,6 +13,7 @@ from routelab.evaluation.policy_files import save_policy
 from routelab.instances.datasets import load_dataset
 from routelab.policy.policy import Policy
 from routelab.problems.checker import checked_costs
+from routelab.solvers.models import VehicleRouting
 
 BOX = Path(__file__).parents[1] / "instances" / "box.vrp"
 
@@ -64,6 +65,27 @@ def test_a_saved_tour_reads_back_with_its_cost_and_is_drawn(evaluate, problem):
     assert evaluate(f"{command} --reference none --tours tours --draw pictures")[0] == 0
     assert imread("pictures/0.png").std() > 0
     assert "mean gap        0.000%" in evaluate(f"{command} --reference tours/0.sol")[1]
+
+
+def test_costs_come_first_and_ctrl_c_keeps_the_scores_and_the_solved_references(evaluate, monkeypatch):
+    solve, solved = VehicleRouting.solve, []
+
+    def interrupt_the_third(model, iterations):
+        solved.append(pq.read_table("scores.parquet"))
+        if len(solved) == 3:
+            raise KeyboardInterrupt
+        return solve(model, iterations)
+
+    monkeypatch.setattr(VehicleRouting, "solve", interrupt_the_third)
+    command = "cvrp.pt uniform:cvrp6 uniform:cvrp7 --limit 3 --out scores.parquet"
+    code, output = evaluate(command)
+    assert code == 130 and output.count("mean cost  ") == 2 and "(on these 2, whose mean cost is" in output
+    assert (len(solved[0]), solved[0]["cost"].null_count, solved[0]["gap"].null_count) == (6, 0, 6)
+    kept = pq.read_table("scores.parquet")
+    assert kept["gap"].is_valid().to_pylist() == [True, True, False, False, False, False]
+    code, output = evaluate(command)
+    assert code == 0 and "solving 1 references for uniform:cvrp6" in output
+    assert pq.read_table("scores.parquet")[:2].equals(kept[:2]) and len(solved) == 7
 
 
 def test_without_references_gaps_are_null(evaluate):

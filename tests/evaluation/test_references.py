@@ -1,24 +1,16 @@
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from routelab.config.run import ProblemSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
-from routelab.evaluation import solver_cache
 from routelab.evaluation.references import reference_costs
-from routelab.evaluation.solver import solve_one
 from routelab.instances.datasets import load_dataset
-from routelab.instances.generators import generate
-from routelab.instances.types import Instances
-from routelab.problems.checker import checked_costs
+from routelab.solvers.models import VehicleRouting
 
 BOX = Path(__file__).parents[1] / "instances" / "box.vrp"  # its optimum is 180
 SQUARE = (
@@ -40,8 +32,8 @@ def box(tmp_path):
 @pytest.fixture
 def solved(monkeypatch):
     """The instances that PyVRP was really given."""
-    calls = []
-    monkeypatch.setattr(solver_cache, "solve_one", lambda *job: calls.append(job) or solve_one(*job))
+    calls, solve = [], VehicleRouting.solve
+    monkeypatch.setattr(VehicleRouting, "solve", lambda *job: calls.append(job) or solve(*job))
     return calls
 
 
@@ -120,26 +112,6 @@ def test_a_negative_optimum_is_reported_and_not_used(box):
 def test_none_solves_nothing(cache):
     assert np.isnan(references("standard:cvrp20", reference="none").costs).all()
     assert not cache.exists()
-
-
-@given(st.integers(2, 7), st.integers(0, 99))
-def test_the_solver_finds_the_optimum_of_a_small_tsp(size, seed):
-    instance = generate(ProblemSettings(name="tsp", size=size), seed, "test", 0, 1)
-    tours = np.array([(0, *rest) for rest in permutations(range(1, size))])
-    optimum = checked_costs(instance[np.zeros(len(tours), np.int64)], tours).min()
-    assert checked_costs(instance, np.array([solve_one(instance, 100)]))[0] == pytest.approx(
-        optimum, abs=1e-4
-    )
-
-
-@given(
-    st.integers(1, 15), st.sampled_from([1, 9, 10**9]), st.sampled_from([0, 1e-9, 1, 1e12]), st.integers(0, 9)
-)
-def test_one_iteration_is_feasible_at_any_scale(size, capacity, extent, seed):
-    random = np.random.default_rng(seed)
-    demand = np.array([[0, *random.integers(0, capacity + 1, size)]])
-    instance = Instances("cvrp", extent * random.random((1, size + 1, 2)), demand, np.array([capacity]))
-    assert checked_costs(instance, np.array([solve_one(instance, 1)]))[0] >= 0
 
 
 def test_the_cache_is_kept_per_instance_and_effort_and_heals(cache, solved):

@@ -15,6 +15,11 @@ class TwoOpt:
 
     def improve(self, tour: list[int]) -> list[int]:
         """Reverse stretches while that shortens the tour. Its first city stays first."""
+        if len(tour) < len(self._matrix):
+            among = TwoOpt(self._matrix[np.ix_(tour, tour)])
+            return [tour[place] for place in among.improve(list(range(len(tour))))]
+        if len(tour) < 4:
+            return tour
         stops = np.array(tour)
         while True:
             gain, first, last = max(self._best_move(stops, direction) for direction in (1, -1))

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routelab.evaluation.two_opt import TwoOpt
 from routelab.instances.distances import distances
+from routelab.solvers.two_opt import TwoOpt
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=2, max_size=9))

@@ -1,0 +1,78 @@
+"""What `routelab evaluate` prints: costs, the progress of the references, and gaps."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from routelab.cli.progress import LOG_SECONDS, duration
+from routelab.config.scoring import ScoringSettings
+from routelab.instances.datasets import Dataset
+from routelab.instances.solutions import TOUR_SUFFIXES
+
+MAX_LISTED = 200
+
+
+def print_costs(test: ScoringSettings, dataset: Dataset, scores: pa.Table, seconds: float) -> None:
+    refused = f", {len(dataset.refused)} files refused" if dataset.refused else ""
+    print(f"{test.data}: {len(dataset):,} scored with {test.label} in {seconds:.1f} s{refused}")
+    print(f"  mean cost       {_mean(scores['cost'].to_pandas())}", flush=True)
+
+
+def print_gaps(dataset: Dataset, scores: pa.Table) -> None:
+    frame = scores.drop_columns("tour").to_pandas()
+    known = frame.dropna(subset="reference")
+    if len(known):
+        kinds = Counter(_source_kind(source) for source in known["reference_source"])
+        sources = "; ".join(f"{count:,} from {kind}" for kind, count in kinds.items())
+        print(f"  mean reference  {_mean(known['reference'])} ({sources})")
+        if known["gap"].isna().any():
+            print(f"  no mean gap: the reference of {known['instance'][known['gap'].isna()].iloc[0]} is 0")
+        else:
+            some = f" (on these {len(known):,}, whose mean cost is {_mean(known['cost'])})"
+            print(f"  mean gap        {known['gap'].mean():.3f}%{some if len(known) < len(frame) else ''}")
+        if better := int((known["gap"] < -1e-4).sum()):
+            print(f"  the policy beats the reference on {better:,}")
+    # Benchmark files have names worth reading; the rows of an array do not.
+    if 1 < len(dataset) == len(dataset.parts) <= MAX_LISTED:
+        shown = frame[["instance", "cost", "reference", "gap"]].dropna(axis="columns", how="all")
+        formats = {"cost": "{:.8g}".format, "reference": "{:.8g}".format, "gap": "{:.3f}%".format}
+        print(shown.to_string(index=False, formatters=formats, na_rep=""))
+    sys.stdout.flush()
+
+
+def follow_solving(steps: Iterable[None], total: int, data: str) -> None:
+    """A bar on a terminal, and a line now and then in a log."""
+    console = Console(stderr=True)
+    hint = "Ctrl-C keeps the scores and the references solved so far"
+    print(f"solving {total:,} references for {data} ({hint})", file=sys.stderr)
+    start = time.monotonic()
+    next_line = start + LOG_SECONDS / 6
+    columns = BarColumn(), TextColumn("{task.description}")
+    with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
+        task = bar.add_task(f"0 of {total:,}", total=total)
+        for done, _ in enumerate(steps, 1):
+            now = time.monotonic()
+            status = f"{done:,} of {total:,}, about {duration((now - start) * (total - done) / done)} left"
+            bar.update(task, completed=done, description=status)
+            if bar.disable and now >= next_line and done < total:
+                print(f"  {status}", file=sys.stderr)
+                next_line = now + LOG_SECONDS
+
+
+def _mean(costs: pd.Series) -> str:
+    """Four decimals would hide a cost in small units."""
+    return format(costs.mean(), ".4f" if abs(costs.mean()) >= 1 else "#.5g")
+
+
+def _source_kind(source: str) -> str:
+    suffix = Path(source).suffix.lower()
+    if suffix in TOUR_SUFFIXES:
+        return f"{suffix} files"
+    return source if source.endswith(", optimal") else source.partition(", ")[0]

@@ -1,0 +1,1 @@
+"""Classical solvers on plain arrays, from which the problems build their reference tours."""

@@ -1,0 +1,81 @@
+"""A good single tour from PyVRP, with 2-opt moves added."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyvrp
+
+from routelab.solvers.local_search import LIMIT_PENALTY, LONGEST, clients_of, locations, search
+from routelab.solvers.models import SingleTour
+from routelab.solvers.two_opt import TwoOpt
+
+# Where length is free, it still guides the search towards tours with room for another node.
+# The largest penalty then counts as this many longest distances.
+PENALTY_WEIGHT = 10
+
+
+def search_tour(model: SingleTour, iterations: int) -> list[int]:
+    nodes, scale = len(model.distances), LONGEST / (model.distances.max() or 1)
+    limit = model.length_limit * scale
+    matrix: Any = (np.ceil if limit < math.inf else np.rint)(model.distances * scale).astype(np.int64)
+    penalties = np.zeros(nodes) if model.penalties is None else model.penalties
+    worth = (
+        scale / model.length_weight
+        if model.length_weight
+        else PENALTY_WEIGHT * LONGEST / (penalties.max() or 1)
+    )
+    penalties = np.rint(penalties * worth)
+    vehicle = pyvrp.VehicleType(max_distance=math.floor(min(limit, 2 * nodes * LONGEST)))
+    if model.prizes is not None and model.quota and not model.visits_all:
+        data = _with_quota(matrix, vehicle, penalties, model.prizes, model.quota)
+    else:
+        clients = [
+            pyvrp.Client(
+                node, prize=0 if model.visits_all else int(penalties[node]), required=model.visits_all
+            )
+            for node in range(1, nodes)
+        ]
+        data = pyvrp.ProblemData(
+            locations(nodes), clients, [pyvrp.Depot(0)], [vehicle], [matrix], [0 * matrix]
+        )
+    two_opt = TwoOpt(matrix)
+
+    def polished(route: pyvrp.Route) -> pyvrp.Route:
+        if route.vehicle_type() != 0:
+            return route
+        return pyvrp.Route(data, [node - 1 for node in two_opt.improve(_tour(route))[1:]], 0)
+
+    routes = search(
+        data,
+        iterations,
+        feasible=[] if model.allows([0]) else [list(range(nodes - 1))],
+        neighbours=10 if model.visits_all else 20,
+        load_penalty=LIMIT_PENALTY,
+        limit_penalty=max(LIMIT_PENALTY, penalties.sum() / (limit or 1)),
+        polish=lambda solution: pyvrp.Solution(data, list(map(polished, solution.routes()))),
+    )
+    return next((_tour(route) for route in routes if route.vehicle_type() == 0), [0])
+
+
+def _tour(route: pyvrp.Route) -> list[int]:
+    return [0, *(client + 1 for client in clients_of(route))]
+
+
+def _with_quota(
+    matrix: Any, vehicle: pyvrp.VehicleType, penalties: Any, prizes: Any, quota: float
+) -> pyvrp.ProblemData:
+    """PyVRP knows no quota, so a second vehicle takes the nodes that are left out.
+
+    It pays their penalties as distances, and has room only for the prizes that the tour can do without.
+    """
+    nodes, unit = len(matrix), LONGEST / prizes.sum()
+    loads = np.ceil(prizes * unit).astype(np.int64)
+    spare = math.floor((prizes.sum() - quota) * unit)
+    skipping = np.tile(penalties.astype(np.int64), (nodes, 1))
+    np.fill_diagonal(skipping, 0)
+    vehicles = [vehicle.replace(capacity=[int(loads.sum())]), pyvrp.VehicleType(capacity=[spare], profile=1)]
+    clients = [pyvrp.Client(node, delivery=[int(loads[node])]) for node in range(1, nodes)]
+    return pyvrp.ProblemData(
+        locations(nodes), clients, [pyvrp.Depot(0)], vehicles, [matrix, skipping], [0 * matrix] * 2
+    )
