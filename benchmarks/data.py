@@ -1,7 +1,6 @@
 """Times the generators, readers, checker and references, on a usual and a ten times larger input.
 
 python benchmarks/data.py [--scale 0.1] [--workers 2]
-python benchmarks/data.py --quality standard:cvrp20 --limit 200 --iterations 100 320 1000 5000
 """
 
 import argparse
@@ -18,7 +17,6 @@ import torch
 from routelab.config.run import ProblemSettings
 from routelab.config.scoring import ScoringSettings
 from routelab.evaluation.references import reference_costs
-from routelab.evaluation.solver_cache import solved_references
 from routelab.instances.datasets import data_fingerprint, load_dataset
 from routelab.instances.generators import generate
 from routelab.instances.types import Instances
@@ -74,41 +72,12 @@ def timings(count: int, workers: int, folder: Path) -> dict[str, float]:
     }
 
 
-def quality(data: str, limit: int, efforts: list[int], workers: int, folder: Path) -> None:
-    """PyVRP's mean gap to the supplied costs, or without any to the best of the runs."""
-    os.environ["ROUTELAB_CACHE"] = str(folder)
-    dataset = load_dataset(data, limit)
-    singles = [part.instances[row : row + 1] for part in dataset.parts for row in range(len(part.names))]
-    costs, times = [], []
-    for effort in efforts:
-        start = time.perf_counter()
-        costs.append([cost for cost, _ in solved_references(singles, effort or None, workers)])
-        times.append(time.perf_counter() - start)
-    known = reference_costs(
-        dataset, ScoringSettings(data=data, reference_iterations=max(efforts) or None), workers
-    )
-    supplied = not all(str(source).startswith("PyVRP") for source in known.sources)
-    best = known.costs if supplied else np.min(costs, axis=0)
-    print(f"{len(dataset)} instances, against {'supplied costs' if supplied else 'the best of these runs'}")
-    for effort, cost, spent in zip(efforts, costs, times, strict=True):
-        gap = 100 * np.mean(cost / best - 1)
-        print(f"{effort or 'default':>7} iterations  mean {np.mean(cost):.5f}  gap {gap:.4f}%  {spent:.1f} s")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies both input sizes")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--quality", metavar="DATA", help="measure the solver's quality on DATA instead")
-    parser.add_argument("--limit", type=int, default=100)
-    parser.add_argument(
-        "--iterations", type=int, nargs="+", default=[0], help="0 is the default for the size"
-    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as usual, tempfile.TemporaryDirectory() as large:
-        if options.quality:
-            quality(options.quality, options.limit, options.iterations, options.workers, Path(usual))
-            return
         count = round(10_000 * options.scale)
         first = timings(count, options.workers, Path(usual))
         second = timings(10 * count, options.workers, Path(large))

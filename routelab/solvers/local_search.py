@@ -1,13 +1,13 @@
 """PyVRP's iterated local search, set up for runs of hundreds of iterations as well as for long ones."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyvrp
 from pyvrp.search import OPERATORS, LocalSearch, NeighbourhoodParams, PerturbationManager, compute_neighbours
 from pyvrp.stop import MaxIterations
 
-SEED = 0
 # PyVRP works in integers, so the longest distance is scaled to about this.
 LONGEST = 1_000_000
 # The cost of a unit of lateness or of excess length, before the search adapts it.
@@ -21,15 +21,15 @@ def search(
     iterations: int,
     feasible: list[list[int]],
     *,
-    neighbours: int,
+    neighbours: Any,
     load_penalty: float = 1,
     limit_penalty: float = LIMIT_PENALTY,
     polish: Polish | None = None,
+    seed: int = 0,
 ) -> list[pyvrp.Route]:
     """The best routes found. `feasible` lists the clients of routes to start from if a random start fails."""
-    random = pyvrp.RandomNumberGenerator(seed=SEED)
-    nearest = NeighbourhoodParams(num_neighbours=min(neighbours, data.num_locations // 2))
-    descend = LocalSearch(data, random, compute_neighbours(data, nearest), PerturbationManager())
+    random = pyvrp.RandomNumberGenerator(seed=seed)
+    descend = LocalSearch(data, random, neighbours, PerturbationManager())
     for operator in OPERATORS:
         if operator.supports(data):
             descend.add_operator(operator(data))
@@ -51,6 +51,11 @@ def search(
     acceptance = pyvrp.IteratedLocalSearchParams(history_length=int(np.clip(iterations // 30, 30, 300)))
     algorithm = pyvrp.IteratedLocalSearch(data, penalties, improve, start, acceptance)
     return algorithm.run(MaxIterations(iterations), collect_stats=False).best.routes()
+
+
+def nearest(data: pyvrp.ProblemData, count: int) -> Any:
+    """For each client, those that a move may put next to it."""
+    return compute_neighbours(data, NeighbourhoodParams(num_neighbours=min(count, data.num_locations // 2)))
 
 
 def clients_of(route: pyvrp.Route) -> list[int]:

@@ -10,7 +10,7 @@ from routelab.solvers.base import MAX_ITERATIONS, ReferenceModel, ReferenceTour,
 
 # Up to these sizes a proof takes about as long as a long local search. docs/references.md has the figures.
 MAX_EXACT_NODES = 201
-MAX_EXACT_NODES_WITH_LENGTH_LIMIT = 51
+MAX_EXACT_NODES_WITH_LENGTH_LIMIT = 101
 SEARCH_TREE_NODES = 2000
 
 
@@ -80,7 +80,7 @@ class SingleTour(ReferenceModel):
         if nodes == 1:
             tour, optimal = [0], True
         elif self._is_small:
-            warm_up = (3 if self.penalties is None else 6) * nodes
+            warm_up = 3 * nodes if self.visits_all else max(50, nodes**2 // 4)
             tour, optimal = optimal_tour(self, lambda: search_tour(self, warm_up), iterations)
         else:
             tour, optimal = search_tour(self, iterations), False

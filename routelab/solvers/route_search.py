@@ -8,7 +8,7 @@ import numpy as np
 import pyvrp
 from numpy.typing import NDArray
 
-from routelab.solvers.local_search import LONGEST, clients_of, locations, search
+from routelab.solvers.local_search import LONGEST, clients_of, locations, nearest, search
 from routelab.solvers.models import VehicleRouting
 
 NEIGHBOURS = 20
@@ -32,7 +32,7 @@ def search_routes(model: VehicleRouting, iterations: int) -> list[int]:
     if len(searched):
         data = data.replace(clients=list(compress(data.clients(), in_reach)))
         alone = [[client] for client in range(len(searched))]
-        found = search(data, iterations, alone, neighbours=NEIGHBOURS, load_penalty=penalty)
+        found = search(data, iterations, alone, neighbours=nearest(data, NEIGHBOURS), load_penalty=penalty)
         routes += [searched[clients_of(route)].tolist() for route in found]
     tour = [0]
     for origin, target in (leg for route in routes for leg in pairwise([0, *route, 0])):

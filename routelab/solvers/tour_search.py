@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pyvrp
 
-from routelab.solvers.local_search import LIMIT_PENALTY, LONGEST, clients_of, locations, search
+from routelab.solvers.local_search import LIMIT_PENALTY, LONGEST, clients_of, locations, nearest, search
 from routelab.solvers.models import SingleTour
 from routelab.solvers.two_opt import TwoOpt
 
 # Where length is free, it still guides the search towards tours with room for another node.
 # The largest penalty then counts as this many longest distances.
 PENALTY_WEIGHT = 10
+# Under a length limit a search stays in the region where it starts, so it starts again after this many.
+ITERATIONS_PER_NODE = 5
 
 
 def search_tour(model: SingleTour, iterations: int) -> list[int]:
@@ -27,18 +29,17 @@ def search_tour(model: SingleTour, iterations: int) -> list[int]:
     )
     penalties = np.rint(penalties * worth)
     vehicle = pyvrp.VehicleType(max_distance=math.floor(min(limit, 2 * nodes * LONGEST)))
+    clients = [pyvrp.Client(node) for node in range(1, nodes)]
+    data = pyvrp.ProblemData(locations(nodes), clients, [pyvrp.Depot(0)], [vehicle], [matrix], [0 * matrix])
+    # By distance alone: PyVRP would take a node that is cheap to leave out for everyone's neighbour.
+    neighbours = nearest(data, 10 if model.visits_all else 20)
     if model.prizes is not None and model.quota and not model.visits_all:
         data = _with_quota(matrix, vehicle, penalties, model.prizes, model.quota)
-    else:
-        clients = [
-            pyvrp.Client(
-                node, prize=0 if model.visits_all else int(penalties[node]), required=model.visits_all
-            )
-            for node in range(1, nodes)
+    elif not model.visits_all:
+        optional = [
+            pyvrp.Client(node, prize=int(penalties[node]), required=False) for node in range(1, nodes)
         ]
-        data = pyvrp.ProblemData(
-            locations(nodes), clients, [pyvrp.Depot(0)], [vehicle], [matrix], [0 * matrix]
-        )
+        data = data.replace(clients=optional)
     two_opt = TwoOpt(matrix)
 
     def polished(route: pyvrp.Route) -> pyvrp.Route:
@@ -46,16 +47,21 @@ def search_tour(model: SingleTour, iterations: int) -> list[int]:
             return route
         return pyvrp.Route(data, [node - 1 for node in two_opt.improve(_tour(route))[1:]], 0)
 
-    routes = search(
-        data,
-        iterations,
-        feasible=[] if model.allows([0]) else [list(range(nodes - 1))],
-        neighbours=10 if model.visits_all else 20,
-        load_penalty=LIMIT_PENALTY,
-        limit_penalty=max(LIMIT_PENALTY, penalties.sum() / (limit or 1)),
-        polish=lambda solution: pyvrp.Solution(data, list(map(polished, solution.routes()))),
-    )
-    return next((_tour(route) for route in routes if route.vehicle_type() == 0), [0])
+    def one_search(seed: int) -> list[int]:
+        routes = search(
+            data,
+            iterations // starts,
+            feasible=[] if model.allows([0]) else [list(range(nodes - 1))],
+            neighbours=neighbours,
+            load_penalty=LIMIT_PENALTY,
+            limit_penalty=max(LIMIT_PENALTY, 0.1 * penalties.sum() / (limit or 1)),
+            polish=lambda solution: pyvrp.Solution(data, list(map(polished, solution.routes()))),
+            seed=seed,
+        )
+        return next((_tour(route) for route in routes if route.vehicle_type() == 0), [0])
+
+    starts = max(1, iterations // (ITERATIONS_PER_NODE * nodes)) if limit < math.inf else 1
+    return min(map(one_search, range(starts)), key=model.cost)
 
 
 def _tour(route: pyvrp.Route) -> list[int]:
