@@ -70,7 +70,7 @@ class SingleTour(ReferenceModel):
         """For SCIP they are nodes of its search tree. It stops at a proof, so fewer would save little."""
         if self._is_small:
             return max(wanted or 0, SEARCH_TREE_NODES)
-        return wanted or min(len(self.distances) ** 2 // 4, MAX_ITERATIONS)
+        return wanted or self._search_iterations
 
     def solve(self, iterations: int) -> ReferenceTour:
         from routelab.solvers.branch_and_cut import optimal_tour
@@ -80,11 +80,17 @@ class SingleTour(ReferenceModel):
         if nodes == 1:
             tour, optimal = [0], True
         elif self._is_small:
-            warm_up = 3 * nodes if self.visits_all else max(50, nodes**2 // 4)
+            warm_up = 3 * nodes if self.visits_all else self._search_iterations
             tour, optimal = optimal_tour(self, lambda: search_tour(self, warm_up), iterations)
+            if not optimal and warm_up < self._search_iterations:
+                tour = min(tour, search_tour(self, self._search_iterations), key=self.cost)
         else:
             tour, optimal = search_tour(self, iterations), False
         return ReferenceTour([*tour, 0] if self.lists_return else tour, optimal)
+
+    @property
+    def _search_iterations(self) -> int:
+        return int(np.clip(len(self.distances) ** 2 // 4, 100, MAX_ITERATIONS))
 
     @property
     def _is_small(self) -> bool:

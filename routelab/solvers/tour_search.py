@@ -54,7 +54,8 @@ def search_tour(model: SingleTour, iterations: int) -> list[int]:
             feasible=[] if model.allows([0]) else [list(range(nodes - 1))],
             neighbours=neighbours,
             load_penalty=LIMIT_PENALTY,
-            limit_penalty=max(LIMIT_PENALTY, 0.1 * penalties.sum() / (limit or 1)),
+            # Every other start is lenient, and strays further among tours that are too long.
+            limit_penalty=max(LIMIT_PENALTY, (1, 0.1)[seed % 2] * penalties.sum() / (limit or 1)),
             polish=lambda solution: pyvrp.Solution(data, list(map(polished, solution.routes()))),
             seed=seed,
         )
