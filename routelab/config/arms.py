@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from routelab.config.base import flatten, merge
+from routelab.config.labels import short_factor
 from routelab.config.messages import explaining, nearest, setting_keys, unknown_key
 from routelab.config.presets import resolve_run
 from routelab.config.registry import Registry
@@ -187,7 +188,9 @@ def find_control(study: StudySettings, arms: list[Arm], document: Document) -> A
     if isinstance(study.control, str):
         wanted = study.control
     else:
-        levels = arms[0].levels | {factor: _level(factor, value) for factor, value in study.control.items()}
+        levels = arms[0].levels | {
+            factor: level_text(factor, value) for factor, value in study.control.items()
+        }
         wanted = _grid_name(levels)
     for arm in arms:
         if _without_spaces(arm.name) == _without_spaces(wanted):
@@ -214,7 +217,10 @@ def _grid_layers(factors: dict[str, list[Any]], document: Document) -> list[_Lay
         key = tuple(factor.split("."))
         axes.append(
             [
-                (_level(factor, level), document.moved(nest(key, level), ("factors", factor, position), key))
+                (
+                    level_text(factor, level),
+                    document.moved(nest(key, level), ("factors", factor, position), key),
+                )
                 for position, level in enumerate(levels)
             ]
         )
@@ -226,7 +232,7 @@ def _grid_layers(factors: dict[str, list[Any]], document: Document) -> list[_Lay
     return layers
 
 
-def _level(factor: str, value: Any) -> str:
+def level_text(factor: str, value: Any) -> str:
     return _without_spaces(shown(value)) if factor == "model.query" else shown(value)
 
 
@@ -235,12 +241,8 @@ def _without_spaces(text: str) -> str:
 
 
 def _grid_name(levels: dict[str, str]) -> str:
-    """As in "regret=on, query=q_last". Factors that end alike keep their whole key."""
-    endings = [factor.rpartition(".")[2] for factor in levels]
-    return ", ".join(
-        f"{ending if endings.count(ending) == 1 else factor}={level}"
-        for ending, (factor, level) in zip(endings, levels.items(), strict=True)
-    )
+    """As in "regret=on, query=q_last"."""
+    return ", ".join(f"{short_factor(factor, levels)}={level}" for factor, level in levels.items())
 
 
 def _check_factors(factors: list[str], document: Document, registry: Registry) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from routelab.config.arms import ArchitectureReader, Arm, expand_arms, find_control, resolve, with_checkpoint
+from routelab.config.labelling import resolve_labels
+from routelab.config.labels import Labels
 from routelab.config.messages import explaining, nearest, setting_keys
 from routelab.config.plugin_files import read_plugin
 from routelab.config.registry import Registry
@@ -34,6 +36,8 @@ class Study:
     ]  # the rising numbers of seeds at which it is judged; empty unless it goes in rounds
     primary: list[ScoringSettings]  # the tests whose mean decides
     reuse: list[Path]
+    labels: Labels
+    notices: list[str]
 
 
 def load_study(
@@ -59,9 +63,9 @@ def load_study(
             ("seeds",), "rounds need a test to decide them; add one, or give a number of seeds"
         )
     primary, reuse = _primary_tests(settings.primary, tests, document), _reused_folders(settings, document)
-    return Study(
-        settings, document, arms, control, tests, search, looks if len(looks) > 1 else (), primary, reuse
-    )
+    labels, notices = resolve_labels(settings.labels, arms, tests, document)
+    looks = looks if len(looks) > 1 else ()
+    return Study(settings, document, arms, control, tests, search, looks, primary, reuse, labels, notices)
 
 
 def load_run(path: Path | None, overrides: Sequence[str], read_architecture: ArchitectureReader) -> Arm:

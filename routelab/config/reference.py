@@ -57,6 +57,8 @@ def editor_schema() -> str:
         "description": keys["arms"]["description"],
     }
     keys["seeds"] = {"type": ["integer", "array", "object"], "description": keys["seeds"]["description"]}
+    label = {"type": ["string", "number", "boolean", "object", "null"]}  # the reader takes all as text
+    keys["labels"] = {"additionalProperties": label, "description": keys["labels"]["description"]}
     keys["extends"] = {"type": "string", "description": "Another study to start from."}
     dialect = {"$schema": "http://json-schema.org/draft-07/schema#"}
     return json.dumps(dialect | study | {"definitions": {"run": run}}, indent=1)

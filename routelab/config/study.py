@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from routelab.config.base import Count, Settings
+from routelab.config.labels import Label
 from routelab.config.scoring import ScoringSettings
 from routelab.config.search import SearchSettings
 
@@ -60,6 +61,8 @@ class StudySettings(Settings):
     """Differences within it count as equivalent: in points of gap, or else percent of the control's cost."""
     primary: str | None = None
     """The test that decides, by its name or data. By default the first; all averages the tests."""
+    labels: dict[str, Label | None] = Field(default={})
+    """What reports call an arm, a factor, a FACTOR=LEVEL or a test: text, or {text: ..., latex: ...}."""
     reuse: list[str] = Field(default=[], max_length=100)
     """Other studies' folders, whose finished runs are copied where their keys are equal."""
     search: SearchSettings | None = None

@@ -22,7 +22,7 @@ Key = tuple[str | int, ...]
 # The values of these keys are text even when they look like a number or a switch.
 _TEXT_KEYS = {"name", "control", "extends", "data", "reference", "checkpoint"}
 # The keys inside these blocks are names, so their dots do not open nested blocks.
-_NAMED_BLOCKS = {"factors", "arms", "control"}
+_NAMED_BLOCKS = {"factors", "arms", "control", "labels"}
 _SWITCHES = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
 _DIGITS = r"[0-9]{1,30}(_[0-9]{1,30}){0,30}"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
@@ -131,7 +131,7 @@ def overridden(document: Document, assignment: str) -> Document:
     parts = name.strip().split(".")
     if not equals or not all(parts) or len(parts) > MAX_DEPTH:
         raise InputError(f"{place}: expected KEY=VALUE, as in --set seeds=5")
-    if parts[0] in ("factors", "control") and len(parts) > 1:
+    if parts[0] in ("factors", "control", "labels") and len(parts) > 1:
         parts = [parts[0], dotted(parts[1:])]
     key = tuple(int(part) if re.fullmatch("[0-9]{1,6}", part) else part for part in parts)
     reader = _Reader(place, Path.cwd(), numbered=False)
@@ -199,7 +199,8 @@ class _Reader:
                 self.origins[(*key, position)] = Origin(self._place(entry.start_mark.line), self.folder)
             return [self._value(entry, (*key, at), depth + 1) for at, entry in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
-        return node.value if node.style else _plain_value(node.value, bool(key) and key[-1] in _TEXT_KEYS)
+        is_text = bool(key) and (key[-1] in _TEXT_KEYS or key[0] == "labels")
+        return node.value if node.style else plain_value(node.value, is_text)
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
@@ -225,7 +226,7 @@ class _Reader:
         return merge(inherited, block)
 
 
-def _plain_value(text: str, is_text: bool) -> Any:
+def plain_value(text: str, is_text: bool) -> Any:
     """Unlike in YAML 1.1, 1e-4 is a number, 010 is ten, and 1:30 and dates are text."""
     if text.lower() in ("", "~", "null"):
         return None

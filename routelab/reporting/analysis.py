@@ -14,6 +14,7 @@ from routelab.reporting.training import spent
 from routelab.stats.comparisons import compare, shares
 from routelab.stats.effects import contrasts
 from routelab.stats.intervals import Floats, SeedMean, estimate, seeds_needed
+from routelab.study.names import Names
 from routelab.study.records import ArmRecord, Manifest, ScoringRecord
 from routelab.study.rounds import Outcomes, Pair, budget_factor, score_means
 
@@ -55,7 +56,7 @@ class Analysis:
         ]
 
     def arms(self) -> list[Row]:
-        rows = []
+        rows, names = [], Names(self.manifest)
         for number, arm in enumerate(self.manifest.arms):
             result = estimate(self.outcomes.results[number])
             rows.append(
@@ -69,6 +70,7 @@ class Analysis:
                     "ci_high": result.high,
                     "deviation": result.deviation,
                     **spent(self.runs[number]),
+                    "label": names.arm(arm.name),
                     "missing": missing_seeds(self.runs[number], self.tests, name_arms=False),
                 }
             )

@@ -2,16 +2,17 @@
 
 from itertools import groupby
 
-from routelab.reporting.display import Row, verdict_text
+from routelab.reporting.display import verdict_text
+from routelab.reporting.presentation import Row
 
 _DIRECTIONS = {"better", "worse"}
 
 
 def by_variant(rows: list[Row]) -> dict[str, list[Row]]:
-    """The rows of the table `budgets` on one test, by variant and from the shortest budget up."""
-    variants: dict[str, list[Row]] = {row["variant"]: [] for row in rows}
+    """The presented rows of `budgets` on one test, by variant and from the shortest budget up."""
+    variants: dict[str, list[Row]] = {row["label"]: [] for row in rows}
     for row in sorted(rows, key=lambda row: row["trained"]):
-        variants[row["variant"]].append(row)
+        variants[row["label"]].append(row)
     return variants
 
 

@@ -29,6 +29,13 @@ class PlannedRun:
     points: pa.Table  # one row per metric point
     validation: dict[str, NDArray[np.float64]]  # "value" and each of _POINT_AXES: (validation point,)
     scores: dict[str, pa.Table]  # by test key; a test without results is absent
+    policy: str | None  # where its trained policy lies
+
+    @property
+    def validation_cost(self) -> float | None:
+        """Of its trained policy."""
+        costs = self.validation["value"]
+        return float(costs[-1]) if self.status == "finished" and len(costs) else None
 
     @property
     def status(self) -> str:
@@ -88,14 +95,15 @@ def _fetch(study: TrackedStudy, planned: tuple[ArmRecord, int]) -> PlannedRun:
     numbers = {axis: np.repeat([getattr(entry, axis) for entry in journal], counts) for axis in _POINT_AXES}
     numbers["value"] = np.array([value for entry in journal for value in entry.metrics.values()])
     validated = [position for position, name in enumerate(names) if name == VALIDATION]
-    scores = {}
+    scores, policy = {}, None
     if key and record and record.status == "finished":
+        policy = study.policy(key)
         for test in study.manifest.tests:
             if (table := study.scores(key, test.key, SCORE_COLUMNS)) is not None:
                 scores[test.key] = table
     points = pa.table({"metric": pa.array(names, pa.string()), **numbers})
     validation = {name: column[validated].astype(np.float64) for name, column in numbers.items()}
-    return PlannedRun(arm, seed, key, record, points, validation, scores)
+    return PlannedRun(arm, seed, key, record, points, validation, scores, policy)
 
 
 def _check_same_instances(runs: list[PlannedRun], test: ScoringRecord) -> None:

@@ -1,6 +1,7 @@
 """The report's figures. Arms differ in marker and dash as well as in colour."""
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,17 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from routelab.instances.drawing import draw_tour
-from routelab.reporting.display import Row, verdict_text
+from routelab.reporting.display import verdict_text
 from routelab.reporting.evidence import PlannedRun
 from routelab.reporting.formats import one_line
+from routelab.reporting.presentation import MEASURES, Measure, Row
+from routelab.study.names import Span, spans_of
 
 Curve = dict[str, NDArray[np.float64]]
 
@@ -29,7 +33,7 @@ COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 MARKERS = "osD^vPX"
 DASHES = ("-", "--", "-.", ":")
 WIDTH = 7.5  # inches
-AXIS_LABELS = {"gap": "gap (%)", "cost": "cost"}
+_PRIVATE_USE = 0xE000  # the first of Unicode's characters without a meaning
 _VERDICT_STYLES = {
     "better": (COLOURS[1], "<"),
     "worse": (COLOURS[2], ">"),
@@ -40,7 +44,8 @@ _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Ping
 
 
 @contextmanager
-def figure_style() -> Iterator[None]:
+def figure_style(*, formulas: bool = False) -> Iterator[None]:
+    """With `formulas`, every name must pass through `label`. Without, a $ is a dollar sign."""
     installed = font_manager.get_font_names()
     style: Any = {
         "font.family": ["DejaVu Sans", *(font for font in _CJK_FONTS if font in installed), "sans-serif"],
@@ -49,7 +54,7 @@ def figure_style() -> Iterator[None]:
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.prop_cycle": cycler(color=COLOURS[1:]),
-        "text.parse_math": False,  # a $ in a name is a dollar sign
+        "text.parse_math": formulas,
         "text.usetex": False,
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
         "svg.fonttype": "none",  # the browser has fonts for every script
@@ -76,14 +81,38 @@ def _rendered(figure: Figure, kind: str, **options: Any) -> bytes:
 
 
 def label(name: str, width: int = 44) -> str:
-    return textwrap.fill(one_line(name), width, max_lines=3, placeholder="…")
+    """A name as Matplotlib's text, in which a dollar sign opens a formula unless it is escaped."""
+    formulas, wrappable = {}, ""
+    for span in spans_of(name):
+        if formula := _drawable(span):  # it cannot be wrapped, so one word of private characters stands in
+            placeholder = chr(_PRIVATE_USE + len(formulas)) * len(
+                re.sub(r"\\[a-zA-Z]+|[{}$^_]", "", formula) or " "
+            )
+            formulas[placeholder] = formula
+        wrappable += placeholder if formula else one_line(span.text)
+    text = textwrap.fill(wrappable, width, max_lines=3, placeholder="…").replace("$", r"\$")
+    for placeholder, formula in formulas.items():
+        text = re.sub(f"{placeholder[0]}+(\n{placeholder[0]}+)*", formula.replace("\\", r"\\"), text)
+    return text
+
+
+def _drawable(span: Span) -> str | None:
+    """Its LaTeX, if that is plain words and formulas that Matplotlib knows."""
+    if not span.latex or "$" not in span.latex or re.search(r"[\\{}~]", "".join(span.latex.split("$")[::2])):
+        return None
+    try:
+        MathTextParser("path").parse(span.latex)
+    except ValueError:
+        return None
+    return span.latex
 
 
 def forest(comparisons: list[Row], effects: list[Row], margin: float | None) -> Figure:
-    groups = [("Arm minus control", [(row["arm"], row["difference"], row) for row in comparisons])]
+    groups = [("Arm minus control", [(row["label"], row["difference"], row) for row in comparisons])]
     if effects:
-        named = [(f"{row['effect']}: {row['levels']}", row["estimate"], row) for row in effects]
+        named = [(row["label"], row["estimate"], row) for row in effects]
         groups.append(("Effects of the factors", named))
+    measure = MEASURES[comparisons[0]["measure"]]
     sizes = [len(rows) for _, rows in groups]
     figure = Figure((WIDTH, 0.5 + 0.4 * len(groups) + 0.34 * sum(sizes)), layout="constrained")
     panels = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=sizes)[:, 0]
@@ -93,6 +122,7 @@ def forest(comparisons: list[Row], effects: list[Row], margin: float | None) -> 
             axes.axvspan(-margin, margin, color="0.92", zorder=0)
         for height, (_, value, row) in enumerate(rows):
             colour, marker = _VERDICT_STYLES.get(row["verdict"], ("0.45", "o"))
+            marker = {"<": ">", ">": "<"}.get(marker, marker) if measure.sign < 0 else marker
             if row["ci_low"] is not None:
                 axes.plot([row["ci_low"], row["ci_high"]], [height, height], color=colour, linewidth=1.8)
             if value is not None:
@@ -100,7 +130,8 @@ def forest(comparisons: list[Row], effects: list[Row], margin: float | None) -> 
             axes.text(1.01, height, verdict_text(row), transform=axes.get_yaxis_transform(), va="center")
         _name_rows(axes, [name for name, _, _ in rows])
         axes.set_title(title, loc="left", fontsize=10)
-    panels[-1].set_xlabel(f"difference in {AXIS_LABELS[comparisons[0]['measure']]}; left is better")
+    better = "left" if measure.sign > 0 else "right"
+    panels[-1].set_xlabel(f"difference in {measure.title.lower()}; {better} is better")
     return figure
 
 
@@ -118,8 +149,9 @@ def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
         points.set_linestyle("")
     if len(seeds) <= len(COLOURS):
         figure.legend(loc="outside upper right", ncols=len(seeds), frameon=False)
-    _name_rows(axes, arms)
-    axes.set_xlabel(f"mean {AXIS_LABELS[measure]}")
+    labels = {row["arm"]: row["label"] for row in scores}
+    _name_rows(axes, [labels[arm] for arm in arms])
+    axes.set_xlabel(f"mean {MEASURES[measure].title.lower()}")
     return figure
 
 
@@ -135,12 +167,12 @@ def budget_courses(variants: dict[str, list[Row]]) -> Figure:
         )
         axes.errorbar(places, mean, [mean - low, high - mean], label=label(name, 56), **arm_style(number + 1))
     axes.set_xticks(range(len(rows)), [row["budget_text"] for row in rows])
-    axes.set(xlabel="budget", ylabel=f"difference in {AXIS_LABELS[rows[0]['measure']]}")
+    axes.set(xlabel="budget", ylabel=f"difference in {MEASURES[rows[0]['measure']].title.lower()}")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
-def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
+def learning_curves(arms: dict[str, list[PlannedRun]], worth: Measure = MEASURES["cost"]) -> Figure:
     """Mean validation cost, in a band from the best seed to the worst. Finished runs end at their means."""
     figure = Figure((WIDTH, 3.1 + 0.2 * (len(arms) // 2)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
@@ -152,22 +184,23 @@ def learning_curves(arms: dict[str, list[PlannedRun]]) -> Figure:
         if not curves:
             continue
         aligned = _aligned(curves, finished=bool(finished))
-        costs = aligned["value"]
+        costs = worth.sign * aligned["value"]
         for axes, axis in zip(panels, ("instances_seen", "seconds"), strict=True):
             grid = aligned[axis].mean(0)
             style = arm_style(number)
             (line,) = axes.plot(grid, costs.mean(0), **style, markersize=3.5, markevery=1 + len(grid) // 12)
             axes.fill_between(grid, costs.min(0), costs.max(0), color=style["color"], alpha=0.14, linewidth=0)
         trained += [cost for curve in curves for cost in [*curve["value"][1:]] or curve["value"]]
-        handles[name + ("" if len(curves) == len(runs) else f" ({len(curves)} of {len(runs)} seeds)")] = line
+        handles[label(name, 56) + f" ({len(curves)} of {len(runs)} seeds)" * (len(curves) < len(runs))] = line
     # An untrained policy is so bad that showing its cost would flatten the rest.
     if trained and (reach := max(trained) - min(trained)):
-        panels[0].set_ylim(min(trained) - 0.05 * reach, max(trained) + 0.15 * reach)
-    panels[0].set(xlabel="training instances", ylabel="validation cost")
+        panels[0].set_ylim(
+            *sorted(worth.sign * np.array([min(trained) - 0.05 * reach, max(trained) + 0.15 * reach]))
+        )
+    panels[0].set(xlabel="training instances", ylabel=f"validation {worth.name}")
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[1].set(xlabel="training seconds")
-    names = [label(name, 56) for name in handles]
-    figure.legend(handles.values(), names, loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
@@ -188,14 +221,16 @@ def _aligned(curves: list[Curve], *, finished: bool) -> Curve:
     }
 
 
-def example_tours(coordinates: list[list[float]], tours: dict[str, tuple[float, list[int]]]) -> Figure:
+def example_tours(
+    coordinates: list[list[float]], tours: dict[str, tuple[float, list[int]]], worth: Measure
+) -> Figure:
     """One instance, with each arm's cost and tour."""
     figure = Figure((WIDTH, min(3.6, 0.6 + WIDTH / len(tours))), layout="constrained")
     for axes, (arm, (cost, tour)) in zip(
         figure.subplots(1, len(tours), squeeze=False)[0], tours.items(), strict=True
     ):
         draw_tour(axes, coordinates, tour)
-        axes.set(title=label(arm, 96 // max(2, len(tours))), xlabel=f"cost {cost:.6g}")
+        axes.set(title=label(arm, 96 // max(2, len(tours))), xlabel=f"{worth.name} {worth.sign * cost:.6g}")
         axes.spines[:].set_visible(False)
     return figure
 

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from routelab.config.arms import changed_settings
 from routelab.reporting.analysis import judged_tests
 from routelab.reporting.budgets import budget_findings
-from routelab.reporting.display import MARGIN_UNITS, UNITS, Row, decimals, is_classical, seconds
+from routelab.reporting.display import is_classical
 from routelab.reporting.evidence import TEST_FAILED
+from routelab.reporting.presentation import MEASURES, Row, best_arm, cost_difference, objective, presented
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
+from routelab.reporting.text_table import decimals, seconds
 from routelab.reporting.training import same_validation, unequal_pace
 from routelab.stats.intervals import MAX_SEEDS
+from routelab.study.names import Names
 from routelab.study.records import ArmRecord, ScoringRecord
 
 MAX_SENTENCES = 8  # of one kind; the tables hold the rest
@@ -22,7 +25,7 @@ _ORDER = ("better", "worse", "equivalent", "inconclusive", None, "incomplete")
 
 def headline(results: Results, test: str) -> str:
     """The answer on one test, in one sentence."""
-    rows, seeds = results.rows("comparisons", test), len(results.manifest.seeds)
+    rows, seeds = presented(results, "comparisons", test), len(results.manifest.seeds)
     if not rows:
         return "The study has one arm, so there is nothing to compare."
     undecided = sorted({row["seeds"] for row in rows if row["verdict"] == "inconclusive"})
@@ -33,7 +36,7 @@ def headline(results: Results, test: str) -> str:
     if seeds < 2:
         return "No verdict: one seed cannot tell a real difference from chance."
     if all(row["tied"] == 1 and not row["missing"] for row in rows):
-        return "No difference: every arm has the control's cost on every instance and seed."
+        return "No difference: every arm ties with the control on every instance and seed."
     if verdicts[None] == len(rows):
         return "No verdict: the seeds do not vary, so they cannot tell a real difference from chance."
     if verdicts["inconclusive"] == len(rows):
@@ -48,32 +51,32 @@ def headline(results: Results, test: str) -> str:
     }
     parts = []
     for verdict, phrase in phrases.items():
-        if names := [row["arm"] for row in rows if row["verdict"] == verdict]:
+        if names := [row["label"] for row in rows if row["verdict"] == verdict]:
             parts.append(
                 f"“{names[0]}” is {phrase}" if len(names) == 1 else f"{len(names)} arms are {phrase}"
             )
-    if verdicts["better"] > 1:
-        best = min((row for row in rows if row["verdict"] == "better"), key=lambda row: row["difference"])
-        parts[0] += f", led by “{best['arm']}”"
+    if verdicts["better"] > 1 and (best := best_arm(rows)):
+        parts[0] += f", led by “{best['label']}”"
     return "; ".join(parts) + "."
 
 
 def findings(results: Results, test: str) -> list[str]:
     rows = sorted(
-        results.rows("comparisons", test),
-        key=lambda row: (_ORDER.index(row["verdict"]), row["difference"] or 0),
+        presented(results, "comparisons", test),
+        key=lambda row: (_ORDER.index(row["verdict"]), cost_difference(row)),
     )
     sentences = _limited([_comparison(row, results.manifest.margin) for row in rows], "comparisons.parquet")
     if len(results.manifest.factors) > 1:
-        detected = [row for row in results.rows("effects", test) if row["verdict"] == "detected"]
+        detected = [row for row in presented(results, "effects", test) if row["verdict"] == "detected"]
         sentences += _limited([_effect(row) for row in detected], "effects.parquet")
-    return sentences + _limited(budget_findings(results.rows("budgets", test)), "budgets.parquet")
+    return sentences + _limited(budget_findings(presented(results, "budgets", test)), "budgets.parquet")
 
 
 def caveats(results: Results) -> list[str]:
-    manifest, training = results.manifest, results.rows("training")
-    notes = [note for test in manifest.tests for note in _test_notes(test)]
-    if added := [arm.name for arm in manifest.arms if arm.earlier_reports]:
+    manifest, training = results.manifest, presented(results, "training")
+    names, worth = Names(manifest), objective(manifest).name
+    notes = [note for test in manifest.tests for note in _test_notes(test, names.test(test.name))]
+    if added := [names.arm(arm.name) for arm in manifest.arms if arm.earlier_reports]:
         notes.append(
             f"Reported before with other seeds: {_names(added)}. Each further look faces a stricter bound and"
             " has a wider interval, so that all of them together add at most one point to the 5% error rate."
@@ -85,10 +88,10 @@ def caveats(results: Results) -> list[str]:
         )
     notes += _limited(search_notes(manifest, results.searches), "trials.parquet")
     if improving := [row for row in training if row["still_improving"]]:
-        who = "every arm" if len(improving) == len(training) else _names([row["arm"] for row in improving])
-        fall = max(row["late_improvement"] for row in improving)
+        who = "every arm" if len(improving) == len(training) else _names([row["label"] for row in improving])
+        gain = max(row["late_improvement"] for row in improving)
         notes.append(
-            f"Still improving at the end: {who} (validation cost fell by up to {fall:.1f}% in the last"
+            f"Still improving at the end: {who} (validation {worth}, by up to {gain:.1f}% in the last"
             " quarter). So this study ranks learning speed rather than final quality."
         )
     control = next(arm for arm in manifest.arms if arm.name == manifest.control)
@@ -105,15 +108,15 @@ def caveats(results: Results) -> list[str]:
     }
     notes += _limited(
         [
-            f"“{arm}” trained with {name} {ours} and the control with {name} {theirs}, so their seconds"
-            " do not compare, and there is no comparison at equal time."
+            f"“{names.arm(arm)}” trained with {name} {ours} and the control with {name} {theirs}, so their"
+            " seconds do not compare, and there is no comparison at equal time."
             for arm, (name, ours, theirs) in paces.items()
         ],
         "runs.parquet",
     )
     notes += _limited(
         [
-            _equal_time(row, row["train_seconds"] / control_seconds)
+            _equal_time(row, row["train_seconds"] / control_seconds, worth)
             for row in training
             if row["train_seconds"] and control_seconds and row["arm"] not in (*apart, *paces)
             if not 1 / UNEQUAL_TIME < row["train_seconds"] / control_seconds < UNEQUAL_TIME
@@ -122,7 +125,7 @@ def caveats(results: Results) -> list[str]:
     )
     tuned = search_space(manifest)  # these are meant to differ
     changes = {
-        arm.name: [name for name in _separate_changes(control, arm) if name not in tuned]
+        names.arm(arm.name): [name for name in _separate_changes(control, arm) if name not in tuned]
         for arm in manifest.arms
     }
     notes += _limited(
@@ -140,8 +143,9 @@ def caveats(results: Results) -> list[str]:
         notes.append(f"The budget differs from the control's for {_names(funded)}.")
     if apart:
         notes.append(
-            f"Validation uses other instances or another decoding than the control's for {_names(apart)}:"
-            " the learning curves are not comparable, and there is no comparison at equal time."
+            "Validation uses other instances or another decoding than the control's for"
+            f" {_names([*map(names.arm, apart)])}: the learning curves are not comparable, and there is no"
+            " comparison at equal time."
         )
     threads = sorted({origin.get("threads", "not recorded") for arm in origins.values() for origin in arm})
     if len(threads) > 1 and any(arm.settings.get("budget.seconds") for arm in manifest.arms):
@@ -180,18 +184,18 @@ def _separate_changes(control: ArmRecord, arm: ArmRecord) -> list[str]:
 
 
 def _comparison(row: Row, margin: float | None) -> str:
-    name, verdict = f"“{row['arm']}”", row["verdict"]
+    name, verdict, measure = f"“{row['label']}”", row["verdict"], MEASURES[row["measure"]]
     if verdict == "incomplete":
         return f"{name} has no verdict, for lack of runs: {row['missing']}"[:400].rstrip(".") + "."
-    size = _size(row["difference"], row["ci_low"], row["ci_high"], UNITS[row["measure"]], is_classical([row]))
+    size = _size(row["difference"], row["ci_low"], row["ci_high"], measure.unit, is_classical([row]))
     if row["tied"] == 1:
-        return f"{name} has the control's cost on every instance and seed."
+        return f"{name} ties with the control on every instance and seed."
     if verdict is None and row["seeds"] < 2:
         return f"{name} scored {size} with the one seed."
     if verdict is None:
         return f"{name} scored {size} with every seed. The seeds do not vary, so there is no verdict."
     if verdict == "equivalent":
-        return f"{name} is equivalent, within the margin of {margin:g}{MARGIN_UNITS[row['measure']]}: {size}."
+        return f"{name} is equivalent, within the margin of {margin:g}{measure.margin_unit}: {size}."
     if verdict != "inconclusive":
         return (
             f"{name} is {verdict}: {size}. It wins {row['won']:.0%} of instances and loses {row['lost']:.0%}."
@@ -206,23 +210,24 @@ def _comparison(row: Row, margin: float | None) -> str:
 
 
 def _effect(row: Row) -> str:
-    size = _size(row["estimate"], row["ci_low"], row["ci_high"], UNITS[row["measure"]], is_classical([row]))
+    unit = MEASURES[row["measure"]].unit
+    size = _size(row["estimate"], row["ci_low"], row["ci_high"], unit, is_classical([row]))
     if row["kind"] == "main":
-        return f"Averaged over the other factors, {row['effect']} ({row['levels']}) scores {size}."
-    return f"{row['effect']} interact ({row['levels']}): against the sum of each alone, both score {size}."
+        return f"Averaged over the other factors, “{row['label']}” scores {size}."
+    return f"“{row['label']}” interact: against the sum of each alone, both score {size}."
 
 
-def _test_notes(test: ScoringRecord) -> list[str]:
-    notes = [f"Test “{test.name}”: {notice.rstrip('.')}." for notice in test.notices]
+def _test_notes(test: ScoringRecord, label: str) -> list[str]:
+    notes = [f"Test “{label}”: {notice.rstrip('.')}." for notice in test.notices]
     return _limited(notes, f"the study's references/{test.key}.json")
 
 
-def _equal_time(row: Row, ratio: float) -> str:
-    spent = f"“{row['arm']}” trained for {ratio:.2g} times as long as the control."
+def _equal_time(row: Row, ratio: float, worth: str) -> str:
+    spent = f"“{row['label']}” trained for {ratio:.2g} times as long as the control."
     if not row["equal_seconds"]:
         return f"{spent} There are too few validation points to compare them at equal time."
     size = _size(row["equal_time_difference"], row["equal_time_ci_low"], row["equal_time_ci_high"], "")
-    return f"{spent} At equal time ({seconds(row['equal_seconds'])} s) its validation cost is {size}."
+    return f"{spent} At equal time ({seconds(row['equal_seconds'])} s) its validation {worth} is {size}."
 
 
 def _size(value: float, low: float | None, high: float | None, unit: str, classical: bool = True) -> str:

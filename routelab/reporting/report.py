@@ -11,12 +11,16 @@ from filelock import FileLock
 from routelab import __version__
 from routelab.errors import InputError, RunError
 from routelab.full_disk import FullDiskError, is_full_disk
-from routelab.reporting.display import search_table, training_table
+from routelab.reporting.analysis import judged_tests
+from routelab.reporting.display import budgets_table, training_table
 from routelab.reporting.evidence import gather
-from routelab.reporting.formats import to_csv, to_latex, to_markdown
+from routelab.reporting.formats import to_csv, to_markdown
+from routelab.reporting.latex import to_latex
+from routelab.reporting.paper_tables import paper_effects
 from routelab.reporting.results import Results, tabulate
 from routelab.reporting.searches import gather_searches, write_best_settings
 from routelab.reporting.summary import Summary, summarise
+from routelab.reporting.text_table import TextTable
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import parse_record
 from routelab.tracking.failures import WrongStoreError
@@ -71,7 +75,10 @@ def _fingerprint(tracked: TrackedStudy) -> str:
     """Of the results and of the code that presents them."""
     here = Path(__file__).parent
     sources = sorted([*here.glob("*.py"), *here.glob("*.html"), *here.parent.glob("stats/*.py")])
-    sources += [here.parent / "search" / "importance.py", here.parent / "study" / "rounds.py"]
+    sources += [
+        here.parent / "search" / "importance.py",
+        *(here.parent / "study" / name for name in ("names.py", "rounds.py")),
+    ]
     parts = [tracked.fingerprint().encode(), __version__.encode(), *(path.read_bytes() for path in sources)]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
@@ -119,17 +126,32 @@ def _render(folder: Path, tracked: TrackedStudy, fingerprint: str) -> Summary:
     summary = summarise(results, fingerprint)
     for name, table in results.tables.items():
         pq.write_table(table, folder / f"{name}.parquet")
-    tables = [*(answer.table for answer in summary.answers), training_table(results)]
-    tables += [search_table(results)] if results.searches else []
+    tables = _text_tables(results, summary)
     write_best_settings(folder, results.manifest, results.searches)
-    (folder / "table.md").write_text(to_markdown(tables), encoding="utf-8")
-    (folder / "table.tex").write_text(to_latex(tables), encoding="utf-8")
+    (folder / "table.md").write_text(to_markdown(tables.values()), encoding="utf-8")
+    (folder / "table.tex").write_text(to_latex(summary.study, tables), encoding="utf-8")
+    (folder / "latex").mkdir()
+    for name, text_table in tables.items():
+        (folder / "latex" / f"{name}.tex").write_text(to_latex(summary.study, {name: text_table}), "utf-8")
     (folder / "table.csv").write_text(_csv(results), encoding="utf-8-sig")  # Excel needs the mark
     write_page(folder, tracked, runs, results, summary)
     written = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
     summary.files = [*written, SUMMARY_FILE]
     (folder / SUMMARY_FILE).write_text(summary.model_dump_json(indent=1), encoding="utf-8")
     return summary
+
+
+def _text_tables(results: Results, summary: Summary) -> dict[str, TextTable]:
+    """By the name of each one's LaTeX file."""
+    tables = {"results": summary.all_tests, "effects": paper_effects(results)}
+    for number, (test, answer) in enumerate(
+        zip(judged_tests(results.manifest), summary.answers, strict=True), 1
+    ):
+        suffix = f"-{number}" if number > 1 else ""
+        tables[f"test{suffix}"] = answer.table
+        tables[f"budgets{suffix}"] = budgets_table(results, test) if results.rows("budgets", test) else None
+    tables |= {"training": training_table(results), "search": summary.search}
+    return {name: table for name, table in tables.items() if table}
 
 
 def _csv(results: Results) -> str:
@@ -148,4 +170,6 @@ def _csv(results: Results) -> str:
     comparisons = results.comparisons[["test", "arm", *judged]]
     table = results.arms.merge(comparisons, "left", ["test", "arm"], suffixes=("", "_difference"))
     table.loc[table["arm"] == results.manifest.control, "verdict"] = "control"
+    if results.manifest.objective == "prize":
+        table["prize"] = -table["cost"]
     return to_csv(table)

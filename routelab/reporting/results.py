@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from routelab.reporting.analysis import Analysis, judged_tests
 from routelab.reporting.evidence import PlannedRun, gather
@@ -44,7 +45,8 @@ class Results:
 
     def rows(self, table: str, test: str | None = None) -> list[dict[str, Any]]:
         """A table's rows, or one test's, with None for what is unknown."""
-        return [row for row in self.tables[table].to_pylist() if test is None or row["test"] == test]
+        whole = self.tables[table]
+        return list((whole if test is None else whole.filter(pc.field("test") == test)).to_pylist())
 
 
 def load_results(
@@ -59,7 +61,7 @@ def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]], searches: 
     runs = [run for row in by_arm.values() for run in row]
     analyses = [Analysis(manifest, by_arm, name, tests) for name, tests in judged_tests(manifest).items()]
     rows = {
-        "runs": [_run_row(run) for run in runs],
+        "runs": [row for of_arm in by_arm.values() for row in _run_rows(of_arm)],
         "scores": [row for analysis in analyses for row in analysis.scores()],
         "arms": [row for analysis in analyses for row in analysis.arms()],
         "comparisons": [row for analysis in analyses for row in analysis.comparisons()],
@@ -82,6 +84,16 @@ def tabulate(manifest: Manifest, by_arm: dict[str, list[PlannedRun]], searches: 
 
 def _labels(run: PlannedRun, missing: str | None) -> dict[str, Any]:
     return {**arm_labels(run.arm), "seed": run.seed, "missing": missing}
+
+
+def _run_rows(runs: list[PlannedRun]) -> list[dict[str, Any]]:
+    """Of one arm. Its seeds share their validation instances, and no test has a say in the best."""
+    validated = [run for run in runs if run.validation_cost is not None]
+    best = min(validated, key=lambda run: run.validation_cost or 0, default=None)
+    return [
+        _run_row(run) | {"policy": run.policy, "validation_cost": run.validation_cost, "best": run is best}
+        for run in runs
+    ]
 
 
 def _run_row(run: PlannedRun) -> dict[str, Any]:

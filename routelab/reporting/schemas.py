@@ -26,7 +26,9 @@ COLUMNS = {
         *_fields(_TEXT, "status reason"),
         *_fields(_COUNT, "instances_seen trajectories_seen parameters"),
         ("train_seconds", _NUMBER),
-        *_fields(_TEXT, "engine device provenance"),
+        *_fields(_TEXT, "engine device provenance policy"),
+        ("validation_cost", _NUMBER),
+        ("best", pa.bool_()),
     ],
     "curves": [
         ("arm", _TEXT),
@@ -54,6 +56,7 @@ COLUMNS = {
         ("measure", _TEXT),
         *_fields(_NUMBER, "ci_low ci_high deviation"),
         *_SPENT,
+        ("label", _TEXT),
     ],
     "comparisons": [
         *_fields(_TEXT, "test arm control measure"),

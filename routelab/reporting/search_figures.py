@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from routelab.config.search import Parameter
 from routelab.reporting.figures import COLOURS, WIDTH, label
+from routelab.reporting.presentation import Measure
 from routelab.reporting.searches import value_text
 from routelab.search.importance import importances
 from routelab.study.records import TrialRecord
@@ -17,16 +18,16 @@ from routelab.study.searches import Trials
 SLICE_COLUMNS = 3
 
 
-def history(trials: Trials, space: dict[str, Parameter]) -> Figure:
+def history(trials: Trials, space: dict[str, Parameter], worth: Measure) -> Figure:
     """Each trial's cost in order, beside the parameters' importance if there are trials enough."""
     shares = importances(trials.begun, space)
     figure = Figure((WIDTH, max(2.8, 0.9 + 0.2 * len(shares))), layout="constrained")
     axes, *rest = figure.subplots(1, 1 + bool(shares), squeeze=False)[0]
-    _draw_trials(axes, trials, [(trial, trial.number) for trial in trials.begun])
+    _draw_trials(axes, trials, [(trial, trial.number) for trial in trials.begun], worth.sign)
     so_far = [Trials(count, trials.begun[:count]).best for count in range(1, len(trials.begun) + 1)]
-    costs = [best.value if best and best.value is not None else math.nan for best in so_far]
+    costs = [worth.sign * best.value if best and best.value is not None else math.nan for best in so_far]
     axes.step(range(len(costs)), costs, where="post", color=COLOURS[0], linewidth=1, label="best so far")
-    axes.set(xlabel="trial", ylabel="validation cost")
+    axes.set(xlabel="trial", ylabel=f"validation {worth.name}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper left", ncols=4, frameon=False)
     for bars in rest:
@@ -36,7 +37,7 @@ def history(trials: Trials, space: dict[str, Parameter]) -> Figure:
     return figure
 
 
-def slices(trials: Trials, space: dict[str, Parameter]) -> Figure:
+def slices(trials: Trials, space: dict[str, Parameter], worth: Measure) -> Figure:
     """Cost against each parameter, over the whole of its range."""
     tried = {name: p for name, p in space.items() if any(name in trial.values for trial in trials.begun)}
     columns = min(SLICE_COLUMNS, len(tried))
@@ -62,15 +63,15 @@ def slices(trials: Trials, space: dict[str, Parameter]) -> Figure:
             axes.xaxis.set_minor_formatter(NullFormatter())
             for end in ends:
                 axes.axvline(end, color="0.85", linewidth=0.8, zorder=0)
-        _draw_trials(axes, trials, points)
-        axes.set_xlabel(name)
+        _draw_trials(axes, trials, points, worth.sign)
+        axes.set_xlabel(label(name))
     for axes in panels[len(tried) :]:
         axes.remove()
-    figure.supylabel("validation cost", fontsize=9)
+    figure.supylabel(f"validation {worth.name}", fontsize=9)
     return figure
 
 
-def _draw_trials(axes: Axes, trials: Trials, points: list[tuple[TrialRecord, Any]]) -> None:
+def _draw_trials(axes: Axes, trials: Trials, points: list[tuple[TrialRecord, Any]], sign: int) -> None:
     best = trials.best
     styles: dict[str, dict[str, Any]] = {
         "pruned": {"marker": "x", "color": "0.6", "markersize": 4},
@@ -79,7 +80,7 @@ def _draw_trials(axes: Axes, trials: Trials, points: list[tuple[TrialRecord, Any
     }
     for kind, style in styles.items():
         drawn = [
-            (place, trial.value)
+            (place, trial.value and sign * trial.value)
             for trial, place in points
             if kind
             == ("best" if trial is best else {"PRUNED": "pruned", "COMPLETE": "finished"}.get(trial.state))
@@ -89,4 +90,4 @@ def _draw_trials(axes: Axes, trials: Trials, points: list[tuple[TrialRecord, Any
     # A trial that all but diverged would flatten the rest.
     costs = sorted(trial.value for trial in trials.begun if trial.value is not None)
     if costs and (reach := min(costs[-1] - costs[0], 3 * (costs[len(costs) // 2] - costs[0]))):
-        axes.set_ylim(costs[0] - 0.08 * reach, costs[0] + 1.08 * reach)
+        axes.set_ylim(*sorted([sign * (costs[0] - 0.08 * reach), sign * (costs[0] + 1.08 * reach)]))

@@ -12,6 +12,7 @@ from routelab.config.base import merge
 from routelab.config.search import Parameter
 from routelab.config.yaml_files import nest
 from routelab.reporting.schemas import arm_labels, parameter_column, parameter_type
+from routelab.study.names import Names
 from routelab.study.records import Manifest
 from routelab.study.searches import Trials
 from routelab.tracking.reader import TrackedStudy
@@ -111,8 +112,9 @@ def edge(parameter: Parameter, value: Any) -> str | None:
 
 
 def search_notes(manifest: Manifest, searches: dict[str, Trials]) -> list[str]:
-    notes = []
-    for name, trials in searches.items():
+    notes, names = [], Names(manifest)
+    for arm, trials in searches.items():
+        name = names.arm(arm)
         if trials.failure:
             notes.append(f"“{name}” has no runs, because {trials.failure}.")
         elif failed := [trial for trial in trials.begun if trial.state == "FAIL"]:

@@ -3,9 +3,11 @@
 from pydantic import BaseModel
 
 from routelab.reporting.analysis import judged_tests
-from routelab.reporting.display import TextTable, result_table, search_table
+from routelab.reporting.display import policies_table, result_table, search_table
 from routelab.reporting.findings import caveats, findings, headline, partial_notice
+from routelab.reporting.paper_tables import paper_results
 from routelab.reporting.results import Results
+from routelab.reporting.text_table import TextTable
 from routelab.study.records import FORMAT_VERSION
 
 
@@ -22,6 +24,8 @@ class Summary(BaseModel):
     study: str
     partial: str | None  # how much of the plan is lacking, if any is
     answers: list[Answer]
+    all_tests: TextTable | None = None
+    policies: TextTable | None = None
     search: TextTable | None = None
     caveats: list[str]
     fingerprint: str  # of what the report was made from
@@ -40,6 +44,8 @@ def summarise(results: Results, fingerprint: str) -> Summary:
             )
             for test in judged_tests(results.manifest)
         ],
+        all_tests=paper_results(results) if results.manifest.tests else None,
+        policies=policies_table(results),
         search=search_table(results) if results.searches else None,
         caveats=caveats(results),
         fingerprint=fingerprint,

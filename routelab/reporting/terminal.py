@@ -2,11 +2,14 @@
 
 from rich import box
 from rich.table import Column, Table
+from rich.text import Text
 
 from routelab.reporting.console import plain_console
-from routelab.reporting.display import TextTable
+from routelab.reporting.findings import MAX_SENTENCES
 from routelab.reporting.formats import one_line
 from routelab.reporting.report import Report
+from routelab.reporting.summary import Answer
+from routelab.reporting.text_table import TextTable
 
 
 def print_report(report: Report) -> None:
@@ -15,31 +18,32 @@ def print_report(report: Report) -> None:
     def say(text: str, style: str = "") -> None:
         console.print(one_line(text), style=style, soft_wrap=True)
 
+    def show(title: str, table: TextTable) -> None:
+        console.print()
+        say(title, "bold")
+        for position, band in enumerate(table.bands(console.width)):
+            console.line(position > 0)
+            console.print(_table(band, console.width))
+        for note in table.notes:
+            say(note, "dim")
+
     summary = report.summary
     if search := summary.search:
-        console.print()
-        say("Search", "bold")
-        console.print(
-            _table(
-                search.model_copy(update={"columns": search.columns[:-1], "align": search.align[:-1]}),
-                console.width,
-            )
-        )
-        for note in search.notes:
-            say(note, "dim")
+        show("Search", search.with_columns([*range(len(search.columns) - 1)]))
         for row in search.rows:
             if row[-1]:
                 say(f"Best for {row[0]}: {row[-1]}")
-    for answer in summary.answers:
-        console.print()
-        say(f"{summary.study} on {answer.table.title}", "bold")
-        console.print(_table(answer.table, console.width))
-        for note in answer.table.notes:
-            say(note, "dim")
+    for answer in summary.answers[:1]:
+        show(f"{summary.study} on {answer.table.title}", answer.table)
         console.print()
         say(answer.headline, "bold")
         for sentence in answer.findings:
             say(f"- {sentence}")
+    if len(summary.answers) > 1 and summary.all_tests:
+        show(summary.all_tests.title, summary.all_tests)
+        for sentence in _other_tests(summary.answers[1:]):
+            say(f"- {sentence}")
+        console.print()
     for sentence in summary.caveats:
         say(f"Note: {sentence}")
     if summary.partial:
@@ -47,26 +51,47 @@ def print_report(report: Report) -> None:
     if report.unattached:
         say(f"The report was not attached to the study: {report.unattached}", "yellow")
     console.print()
+    policies = summary.policies.rows if summary.policies else []
+    if policies:
+        say("Each arm's best policy, by validation:")
+    for arm, seed, _, path in policies[:MAX_SENTENCES]:
+        say(f"  {arm} (seed {seed}): {path}")
+    if len(policies) > MAX_SENTENCES:
+        say("  The report has the other arms'.")
     say(f"Report: {report.path / 'index.html'}")
     if any(name.startswith("best/") for name in summary.files):
         say(f"Best settings, for train or extends: {report.path / 'best'}")
+    if summary.all_tests:
+        say(f"The table for a paper: {report.path / 'latex' / 'results.tex'}")
     say(f"Tables (Parquet, CSV, Markdown, LaTeX) and figures: {report.path}")
+
+
+def _other_tests(answers: list[Answer]) -> list[str]:
+    """Each headline once, with the tests that have it."""
+    tests: dict[str, list[str]] = {}
+    for answer in answers:
+        tests.setdefault(answer.headline, []).append(answer.table.title)
+    return [f"On {', '.join(titles)}: {headline}" for headline, titles in tests.items()]
 
 
 def _table(table: TextTable, width: int) -> Table:
     """In a narrow terminal the lesser columns give way, and then names wrap. Numbers are never cut."""
-    columns = {
-        title: (side, [one_line(row[position]) for row in table.rows])
-        for position, (title, side) in enumerate(zip(table.columns, table.align, strict=True))
-    }
-    for lesser in ("Train (s)", "p", *(["Cost"] if "Gap (%)" in columns else [])):
-        if sum(max(map(len, [title, *cells])) + 2 for title, (_, cells) in columns.items()) > width:
-            columns.pop(lesser, None)
+    lesser = ["Train (s)", "p", *(["Cost", "Prize"] if "Gap (%)" in table.columns else [])]
+    for title in [] if table.name_columns else lesser:
+        if sum(table.widths()) > width:
+            table = table.with_columns([n for n, other in enumerate(table.columns) if other != title])
     headers = [
-        Column(title, justify="left" if side == "l" else "right", no_wrap=title != "Arm", overflow="fold")
-        for title, (side, _) in columns.items()
+        Column(
+            one_line(title),
+            justify="left" if side == "l" else "right",
+            no_wrap=position >= max(1, table.name_columns),
+            overflow="fold",
+        )
+        for position, (title, side) in enumerate(zip(table.columns, table.align, strict=True))
     ]
     shown = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for position, row in enumerate(zip(*(cells for _, cells in columns.values()), strict=True)):
-        shown.add_row(*row, style="bold" if position == table.best else None)
+    for row, cells in enumerate(table.rows):
+        shown.add_row(
+            *(Text(one_line(cell), "bold" * table.is_best(row, column)) for column, cell in enumerate(cells))
+        )
     return shown

@@ -147,6 +147,7 @@ class Plan:
                 for key, test in self.tests.items()
             ],
             plugins=[plugin.path for plugin in self.registry.plugins],
+            labels=study.labels,
         )
         history = self.reported_looks(folder)
         for record in manifest.arms:
@@ -185,7 +186,7 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
     for arm in study.arms:
         _check_checkpoint(arm)
     tests: dict[str, ScoringSettings] = {}
-    notices = _budget_notices(study.arms)
+    notices = study.notices + _budget_notices(study.arms)
     variants = [*study.arms, *(study.search.variants() if study.search else ())]
     for policy in sorted({arm.settings.model.policy for arm in variants if _smoke_test(arm)}):
         notices.append(f"the policy {policy} runs on the plain engine, which is slower")

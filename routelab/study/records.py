@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from routelab.config.labels import Labels
 from routelab.config.search import Parameter
 
 FORMAT_VERSION = 2  # only adds fields to version 1, whose files therefore open as they are
@@ -81,6 +82,8 @@ class Manifest(BaseModel):
     tests: list[ScoringRecord]
     search: SearchPlan | None = None
     plugins: list[str] = []  # absolute paths
+    labels: Labels = Labels()
+    objective: Literal["cost", "prize"] = "cost"  # a prize is stored as a negative cost
 
 
 class Rule(BaseModel, frozen=True):

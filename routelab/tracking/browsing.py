@@ -9,6 +9,7 @@ from pathlib import Path
 from routelab.errors import InputError, RunError
 from routelab.tracking.location import public_uri
 from routelab.tracking.reader import open_study
+from routelab.tracking.view import ARMS_VIEW, VIEW_TAG
 
 HOST = "127.0.0.1"
 
@@ -17,6 +18,8 @@ def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
     """Print the study's address. If its store has no server, serve it until interrupted."""
     study = open_study(folder, tracking_uri, None)
     page = f"/#/experiments/{study.experiment.experiment_id}/runs?workflowType=machine_learning"
+    if VIEW_TAG + ARMS_VIEW in study.experiment.tags:
+        page += f"&compareRunsMode=CHART&viewStateShareKey={ARMS_VIEW}"
     if not study.store.is_database:
         print(f"The study is on a server: open {public_uri(study.store.uri).rstrip('/')}{page}")
         return

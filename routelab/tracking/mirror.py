@@ -5,7 +5,6 @@ MLflow's own tags say what it has, and are written last. So any step can be cut 
 
 import hashlib
 import json
-import re
 import time
 from pathlib import Path, PurePosixPath
 
@@ -19,14 +18,18 @@ from mlflow.exceptions import MlflowException
 from routelab.errors import InputError
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
-from routelab.study.records import Manifest, RunRecord, ScoringRecord
+from routelab.study.records import JournalEntry, Manifest, RunRecord
 from routelab.tracking.claims import CLAIM_TAG, check_claim, new_claim
 from routelab.tracking.location import OWN_STORE, artifact_folder
 from routelab.tracking.own_store import is_own_store, maintain
 from routelab.tracking.store import FILE_TAG, KEY_TAG, MANIFEST, RECORD_TAG, REPLACED_TAG, STUDY_KEY, Store
+from routelab.tracking.view import GROUP_TAG, group_names, name_tags, safe_key, score_metric, view_tags
 
 STUDY_FILES = ("examples/*.json", "searches/*.json", MANIFEST)
-STEP_TAG = "routelab.step"  # the last step whose metrics have all arrived
+STEP_TAG = "routelab.step"  # the journal's last step whose metrics have all arrived
+# On an experiment whose MLflow steps count training instances. One without it counts optimiser steps, and
+# goes on doing so: MLflow cannot change a point, and one chart must not mix the two.
+STEP_UNIT_TAG = "routelab.step_unit"
 FACTOR_TAG = "factor."
 STATUSES = {
     "running": "RUNNING",
@@ -55,8 +58,11 @@ class Mirror:
         self._plan(folder_manifest(folder))
         experiment = self.store.experiment(self.manifest.name) or self._create_experiment()
         self.experiment_id = experiment.experiment_id
+        self._experiment_tags, self._created_ms = dict(experiment.tags), experiment.creation_time or 0
+        self._steps_are_instances = STEP_UNIT_TAG in experiment.tags
         self._claim(experiment, renew=False)
         self.runs = self.store.runs(self.experiment_id)
+        self._logarithmic = all(map(self._is_positive, self.runs.values()))
 
     def local_keys(self) -> list[str]:
         return sorted(path.name for path in self.folder.runs.glob("*"))
@@ -72,6 +78,7 @@ class Mirror:
             self._claim(self.store.client.get_experiment(self.experiment_id), renew=True)
         tags = self._upload(run, self.folder.path, digests)
         self._update(run, "FINISHED", run.info.start_time, {**tags, "role": "study"})
+        self._save_views()
         return self.manifest != previous
 
     def send_run(self, key: str, *, alive: bool) -> None:
@@ -82,7 +89,7 @@ class Mirror:
         record = parse_record(RunRecord, files.record.read_bytes(), str(files.record))
         if record.status == "running" and not alive:
             record = record.model_copy(update={"status": "interrupted"})
-        tags = self._labels(record)
+        tags = self._tags(record)
         if key in self.runs and self.runs[key].info.start_time != record.started_ms:
             self._retire(self.runs.pop(key))
         run = self._run(key, tags["mlflow.runName"], record.started_ms)
@@ -98,10 +105,11 @@ class Mirror:
         tags |= self._upload(run, files.path, digests)
         metrics = self._test_metrics(run, files, record)
         if FILE_TAG + files.journal.name in tags:
-            curves = _curve_metrics(files, after=int(run.data.tags.get(STEP_TAG, -1)))
-            metrics += curves
-            tags |= {STEP_TAG: str(curves[-1].step)} if curves else {}
-        settings = {_safe(name): value for name, value in {**record.settings, "seed": record.seed}.items()}
+            sent = int(run.data.tags.get(STEP_TAG, -1))
+            entries = [entry for entry in parse_journal(files.journal.read_bytes()) if entry.step > sent]
+            metrics += [metric for entry in entries for metric in self._curve_metrics(entry)]
+            tags |= {STEP_TAG: str(entries[-1].step)} if entries else {}
+        settings = {safe_key(name): value for name, value in {**record.settings, "seed": record.seed}.items()}
         params = [
             Param(name, value if isinstance(value, str) else json.dumps(value))
             for name, value in settings.items()
@@ -111,16 +119,37 @@ class Mirror:
             self.store.client.log_batch(run.info.run_id, metrics, params, synchronous=True)
             del self.runs[key]
         self._update(run, STATUSES[record.status], record.ended_ms, tags)
+        if self._logarithmic and not self._is_positive(self.runs[key]):
+            self._logarithmic = False
+            self._save_views()
 
     def _plan(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self.arms = {key: arm for arm in manifest.arms for key in arm.run_keys.values()}
+        self._groups = group_names(manifest)
+        self._searched = {arm.search: arm for arm in manifest.arms if arm.search}
+        self._sign = -1 if manifest.objective == "prize" else 1
+
+    def _is_positive(self, run: Run) -> bool:
+        """A plug-in's cost may be negative, which a logarithmic axis would hide."""
+        return bool(run.data.metrics.get(f"validation/{self.manifest.objective}", 1) > 0)
+
+    def _save_views(self) -> None:
+        views = view_tags(
+            self.manifest,
+            self._created_ms,
+            steps_are_instances=self._steps_are_instances,
+            logarithmic=self._logarithmic,
+        )
+        for name, view in views.items() - self._experiment_tags.items():
+            self.store.client.set_experiment_tag(self.experiment_id, name, view)
+        self._experiment_tags |= views
 
     def _create_experiment(self) -> Experiment:
         client, name = self.store.client, self.manifest.name
         # Without a server MLflow would put artifacts under the current directory.
         artifacts = artifact_folder(self.store.path or self.folder.path / OWN_STORE)
-        tags = {"mlflow.experimentKind": "custom_model_development"}
+        tags = {"mlflow.experimentKind": "custom_model_development", STEP_UNIT_TAG: "instances"}
         if not self.scratch:  # names are unique, so of two launches at once only one gets its claim in
             tags[CLAIM_TAG] = new_claim(self.folder)
         try:
@@ -151,16 +180,18 @@ class Mirror:
             self.store.client.set_terminated(run.info.run_id, "KILLED")
         arm = run.data.tags.get("arm", "").removesuffix(" (superseded)")
         tags = {REPLACED_TAG: "true", "role": "superseded", "arm": f"{arm} (superseded)"}
+        tags |= {GROUP_TAG: f"old {arm}", "mlflow.runName": f"old s{run.data.tags.get('seed')} {arm}"}
         self.store.client.log_batch(
             run.info.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True
         )
 
-    def _labels(self, record: RunRecord) -> dict[str, str]:
+    def _tags(self, record: RunRecord) -> dict[str, str]:
         """The plan's names win over the record's: an arm can be renamed and keep its runs."""
         arm = self.arms.get(record.key)
         name, levels = (arm.name, arm.levels) if arm else (record.arm, record.levels)
         role = "evidence" if arm else "tuning" if record.role == "tuning" else "superseded"
         name = name if arm else f"{name} ({role})"  # grouping by arm must not mix these with the evidence
+        owner = arm or self._searched.get(record.search or "")
         reason = record.reason and record.reason[:MAX_REASON]
         failed = {
             key: why[: MAX_REASON // len(record.failed_tests)] for key, why in record.failed_tests.items()
@@ -169,18 +200,17 @@ class Mirror:
             update={"settings": {}, "levels": {}, "reason": reason, "failed_tests": failed}
         )
         return {
-            **{_safe(name): value for name, value in record.provenance.items()},
-            **{FACTOR_TAG + _safe(factor): level for factor, level in levels.items()},
+            **{safe_key(name): value for name, value in record.provenance.items()},
+            **{FACTOR_TAG + safe_key(factor): level for factor, level in levels.items()},
             **({"search": record.search, "trial": str(record.trial)} if record.search else {}),
-            "mlflow.runName": name[:200]
-            + (f" trial {record.trial}" if record.search else f" seed {record.seed}"),
+            **name_tags(record, self._groups[owner.name] if owner else None),
             "arm": name,
             "seed": str(record.seed),
             "role": role,
             "status": record.status,
             **({"reason": reason} if reason else {}),
             **{
-                f"reason.{_safe(test.name.replace('/', '_'))}": failed[test.key]
+                f"reason.{safe_key(test.name.replace('/', '_'))}": failed[test.key]
                 for test in self.manifest.tests
                 if test.key in failed
             },
@@ -198,16 +228,32 @@ class Mirror:
         return tags
 
     def _test_metrics(self, run: Run, files: RunFolder, record: RunRecord) -> list[Metric]:
-        metrics = []
+        metrics, objective = [], self.manifest.objective
         for test in self.manifest.tests:
-            if _test_metric(test, "cost") not in run.data.metrics and files.scores(test.key).exists():
+            if score_metric(test, objective) not in run.data.metrics and files.scores(test.key).exists():
                 scores = _read_scores(files.scores(test.key))
-                metrics += [
-                    Metric(_test_metric(test, name), pc.mean(scores[name]).as_py(), record.started_ms, 0)
-                    for name in ("gap", "cost")
-                    if len(scores) and not scores[name].null_count
-                ]
+                for column, name, sign in (("gap", "gap", 1), ("cost", objective, self._sign)):
+                    if len(scores) and not scores[column].null_count:
+                        mean = sign * pc.mean(scores[column]).as_py()
+                        metrics.append(Metric(score_metric(test, name), mean, record.started_ms, 0))
         return metrics
+
+    def _curve_metrics(self, entry: JournalEntry) -> list[Metric]:
+        values = dict(entry.metrics)
+        worth, is_start = self.manifest.objective, entry.step == 0 and entry.progress < 1
+        # An untrained policy is so bad that its cost would flatten the validation curve.
+        validation = f"start/validation_{worth}" if is_start else f"validation/{worth}"
+        for name, shown in (("train/cost", f"train/{worth}"), ("validation/cost", validation)):
+            if name in values:
+                values[shown] = self._sign * values.pop(name)
+        values |= {
+            "spent/steps": entry.step,
+            "spent/instances": entry.instances_seen,
+            "spent/trajectories": entry.trajectories_seen,
+            "spent/seconds": entry.seconds,
+        }
+        step = entry.instances_seen if self._steps_are_instances else entry.step
+        return [Metric(safe_key(name), value, entry.timestamp_ms, step) for name, value in values.items()]
 
     def _update(self, run: Run, status: str, ended_ms: int | None, tags: dict[str, str]) -> None:
         client, run_id, key = self.store.client, run.info.run_id, run.data.tags[KEY_TAG]
@@ -231,33 +277,6 @@ def _read_scores(path: Path) -> pa.Table:
             return pq.ParquetFile(stream).read(use_threads=False)
     except (pa.ArrowException, OSError):
         raise InputError(f"{path}: damaged; delete it, and the next launch scores it again") from None
-
-
-def _curve_metrics(files: RunFolder, after: int) -> list[Metric]:
-    return [
-        Metric(_safe(name), value, entry.timestamp_ms, entry.step)
-        for entry in parse_journal(files.journal.read_bytes())
-        if entry.step > after
-        for name, value in {
-            **entry.metrics,
-            "spent/instances": entry.instances_seen,
-            "spent/trajectories": entry.trajectories_seen,
-            "spent/seconds": entry.seconds,
-        }.items()
-    ]
-
-
-def _test_metric(test: ScoringRecord, measure: str) -> str:
-    # The key keeps apart tests whose data changed under one name.
-    return f"test/{measure}/{_safe(test.name.replace('/', '_'))} {test.key[:6]}"
-
-
-def _safe(name: str) -> str:
-    """A name that MLflow allows as a key: of certain characters, and a relative path in normal form."""
-    name = re.sub(r"[^\w./: -]", "_", name)[:200]
-    if name.startswith("..") or {"", ".", ".."} & {*name.split("/")}:
-        return re.sub(r"[./]", "_", name) or "_"
-    return name
 
 
 def _finished_files(root: Path, pattern: str) -> list[Path]:

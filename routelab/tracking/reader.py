@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import dirname
 
@@ -32,6 +32,7 @@ class TrackedStudy:
     experiment: Experiment
     manifest: Manifest
     runs: dict[str, Run]  # by key: the study's own run, and those that the manifest names
+    folder: StudyFolder | None = None  # if it was opened by its folder
 
     def check_source(self, folder: StudyFolder) -> None:
         """Refuse a folder that holds another study than this one, or another plan of it."""
@@ -49,7 +50,15 @@ class TrackedStudy:
             key: {name: tag for name, tag in run.data.tags.items() if name.startswith((FILE_TAG, RECORD_TAG))}
             for key, run in self.runs.items()
         }
-        return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+        policies = {key: self.policy(key) for key in self.runs}  # a folder may have moved
+        return hashlib.sha256(json.dumps([inputs, policies], sort_keys=True).encode()).hexdigest()
+
+    def policy(self, key: str) -> str | None:
+        """The path of a run's policy in the study's folder, or else MLflow's URI for its copy."""
+        if self.folder and (path := self.folder.run(key).policy).exists():
+            return str(path)
+        run = self.runs[key]
+        return f"runs:/{run.info.run_id}/policy.pt" if f"{FILE_TAG}policy.pt" in run.data.tags else None
 
     def record(self, key: str) -> RunRecord | None:
         text = self.runs[key].data.tags.get(RECORD_TAG) if key in self.runs else None
@@ -104,7 +113,7 @@ def open_study(folder: Path | None, tracking_uri: str | None, study: str | None)
         tracked = _read(source, name)
         if source == uri:  # otherwise it is a copy that was just filled from the folder
             tracked.check_source(local)
-        return tracked
+        return replace(tracked, folder=local)
     except InputError as error:
         if tracking_uri or not tracked_on or isinstance(error, WrongStoreError):
             raise

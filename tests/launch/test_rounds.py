@@ -192,7 +192,7 @@ def test_with_the_budget_as_a_factor_the_report_says_when_a_ranking_flips(workpl
     launch("arms=null", "factors={budget.instances: [640, 64], model.regret: [off, on]}", "seeds=3", gap=gap)
     summary = write_report(with_store, None, None, with_store).summary
     assert summary.answers[0].findings[-1] == (
-        "The ranking flips as training goes on. At equal budgets, “model.regret=on” is worse at 64 instances,"
+        "The ranking flips as training goes on. At equal budgets, “regret=on” is worse at 64 instances,"
         " then better at 640 instances."
     )
     assert (with_store / "report" / "figures" / "budgets.png").exists()

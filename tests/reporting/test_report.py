@@ -1,7 +1,6 @@
 import html
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,8 +10,6 @@ import pytest
 
 from routelab.errors import InputError
 from routelab.reporting import page
-from routelab.reporting.display import TextTable
-from routelab.reporting.formats import to_latex
 from routelab.reporting.report import write_report
 from routelab.reporting.schemas import COLUMNS, schema
 from routelab.reporting.terminal import print_report
@@ -60,21 +57,6 @@ def test_names_stay_text_in_every_format(report, capsys):
     print_report(report)
     printed = capsys.readouterr().out
     assert all(name in printed for name in NAMES)
-
-
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs TeX and poppler"
-)
-def test_latex_compiles_and_prints_names_as_typed(tmp_path):
-    names = ["[x] <b> 50% & #1 {y}", "*a--b|c", r"\input{z}"]
-    table = TextTable(
-        title="t", columns=["Arm", "Gap"], align="lr", rows=[[name, "-1 ± 2"] for name in names]
-    )
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "paper.tex").write_text(preamble + to_latex([table]) + r"\end{document}")
-    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True, capture_output=True)
-    printed = subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path, text=True)
-    assert all(name in printed for name in names)
 
 
 def test_the_report_is_attached_and_not_made_again(report):

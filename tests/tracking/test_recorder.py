@@ -31,7 +31,8 @@ def stored(folder, uri=None):
 
 
 def steps(client, run):
-    return [point.step for point in client.get_metric_history(run.info.run_id, "train/cost")]
+    """MLflow's steps count instances, of which a batch has 64."""
+    return [point.step // 64 for point in client.get_metric_history(run.info.run_id, "train/cost")]
 
 
 def eventually(condition):
@@ -148,10 +149,11 @@ def test_a_renamed_arm_keeps_its_run_under_the_new_labels(with_store):
     folder = write_study(with_store, PAIR)
     record(folder)
     renamed = OFF.model_copy(update={"name": "plain", "levels": {"train.lr": "1e-4"}})
-    save(folder.manifest, PAIR.model_copy(update={"arms": [renamed], "control": "plain"}))
+    update = {"arms": [renamed], "control": "plain", "factors": {"train.lr": ["1e-4"]}}
+    save(folder.manifest, PAIR.model_copy(update=update))
     record(folder)
     (run,) = [run for run in stored(folder)[1] if run.data.tags["role"] == "evidence"]
-    assert run.info.run_name == "plain seed 0"
+    assert run.info.run_name == "#1 s0 plain (control)"
     assert [tag for tag in run.data.tags if tag.startswith("factor.")] == ["factor.train.lr"]
 
 

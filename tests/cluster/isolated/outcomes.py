@@ -39,5 +39,5 @@ def assert_mirrored(folder, uri, name):
         for metric in ("train/cost", "validation/cost"):
             history = sorted((p.step, p.value) for p in store.client.get_metric_history(info.run_id, metric))
             assert len({step for step, _ in history}) == len(history) > 0
-            journal = [entry.metrics[metric] for entry in read_journal(files) if metric in entry.metrics]
+            journal = [entry.metrics[metric] for entry in read_journal(files)[1:] if metric in entry.metrics]
             assert [value for _, value in history] == journal
