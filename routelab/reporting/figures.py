@@ -82,7 +82,8 @@ def _rendered(figure: Figure, kind: str, **options: Any) -> bytes:
 
 def label(name: str, width: int = 44) -> str:
     """A name as Matplotlib's text, in which a dollar sign opens a formula unless it is escaped."""
-    formulas, wrappable = {}, ""
+    formulas: dict[str, str] = {}
+    wrappable = ""
     for span in spans_of(name):
         if formula := _drawable(span):  # it cannot be wrapped, so one word of private characters stands in
             placeholder = chr(_PRIVATE_USE + len(formulas)) * len(

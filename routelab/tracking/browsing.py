@@ -33,6 +33,8 @@ def browse(folder: Path, tracking_uri: str | None, port: int) -> None:
         "MLFLOW_BACKEND_STORE_URI": study.store.uri,  # other users can read a command line
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        # Where MLflow finds a `docker`, it asks the daemon to remove its assistant's old containers.
+        "PATH": "",
         "MLFLOW_LOGGING_LEVEL": "ERROR",
         "PYTHONWARNINGS": "ignore",  # MLflow's libraries warn of things that only MLflow can change
     }

@@ -135,12 +135,7 @@ class Mirror:
         return bool(run.data.metrics.get(f"validation/{self.manifest.objective}", 1) > 0)
 
     def _save_views(self) -> None:
-        views = view_tags(
-            self.manifest,
-            self._created_ms,
-            steps_are_instances=self._steps_are_instances,
-            logarithmic=self._logarithmic,
-        )
+        views = view_tags(self.manifest, self._created_ms, logarithmic=self._logarithmic)
         for name, view in views.items() - self._experiment_tags.items():
             self.store.client.set_experiment_tag(self.experiment_id, name, view)
         self._experiment_tags |= views

@@ -52,9 +52,7 @@ def safe_key(name: str) -> str:
     return name
 
 
-def view_tags(
-    manifest: Manifest, created_ms: int, *, steps_are_instances: bool, logarithmic: bool
-) -> dict[str, str]:
+def view_tags(manifest: Manifest, created_ms: int, *, logarithmic: bool) -> dict[str, str]:
     """The UI starts a chart of groups at zero, which flattens its curves, unless it is `logarithmic`."""
     worth, tests = manifest.objective, manifest.tests[:MAX_TEST_COLUMNS]
     columns = [
@@ -83,13 +81,7 @@ def view_tags(
         "orderByKey": "tags.`mlflow.runName`",
         "orderByAsc": True,
         "runsHiddenMode": "SHOW_ALL",
-        "viewMaximized": True,
         "selectedColumns": [f"metrics.`{name}`" for name in columns],
-        "globalLineChartConfig": {
-            "xAxisKey": "step" if steps_are_instances else "metric",
-            "selectedXAxisMetricKey": "" if steps_are_instances else "spent/instances",
-            "lineSmoothness": 0,
-        },
         "isAccordionReordered": True,
         "compareRunSections": [
             {"uuid": name, "name": name, "display": True, "isReordered": True, "cardHeight": 420}

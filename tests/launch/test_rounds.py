@@ -273,4 +273,4 @@ def test_a_rule_holds_for_the_studies_that_reuse_its_runs(workplace, routelab):
 def test_the_primary_tests_figures_lead_the_page(workplace, with_store):
     launch("seeds=2", TESTS.replace("6", "20").replace("7", "20"), "primary=mixed:cvrp20")
     page = (write_report(with_store, None, None, with_store).path / "index.html").read_text()
-    assert page.index("Test: mixed") < page.index("Test: uniform")
+    assert page.index("Test: mixed") < page.index("<summary><strong>uniform")

@@ -57,11 +57,10 @@ def test_an_experiment_that_began_in_optimiser_steps_keeps_them(with_store):
     write_run(folder, PAIR.arms[0], 0)
     study = open_study(folder.path, None, None)
     assert sorted(history(study, key, "train/cost")) == list(range(9))
-    assert view(study)["globalLineChartConfig"]["selectedXAxisMetricKey"] == "spent/instances"
 
 
 def test_the_largest_studys_view_fits_in_a_tag():
     tests = [TEST.model_copy(update={"name": f"{number}研" * 50}) for number in range(100)]
     manifest = plan(arms=[f'{number}"' + '"' * 96 for number in range(256)], seeds=1, tests=tests)
-    (tag,) = view_tags(manifest, 0, steps_are_instances=True, logarithmic=True).values()
+    (tag,) = view_tags(manifest, 0, logarithmic=True).values()
     assert len(tag) <= 20_000

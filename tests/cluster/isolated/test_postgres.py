@@ -50,8 +50,8 @@ def database():
 def test_a_server_that_stops_for_a_minute_loses_no_point_and_pauses_no_run(database, workplace, monkeypatch):
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     [port] = free_ports(1)
-    server = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", database, "--workers=1"]
-    server += ["--host=127.0.0.1", f"--port={port}"]
+    server = ["env", "PATH=", sys.executable, "-m", "mlflow", "server"]  # it must not find Docker
+    server += ["--backend-store-uri", database, "--workers=1", "--host=127.0.0.1", f"--port={port}"]
     uri, out = f"http://ann:hunter2@127.0.0.1:{port}", workplace / "out"
     with serving(server, port):
         one_run = ["--set=seeds=1", "--set=factors=null", "--set=run.budget={seconds: 130}"]
