@@ -38,15 +38,20 @@ def run_study(
     *,
     tracking_uri: str | None = None,
     address: str | None = None,
+    retry_failed: bool = False,
 ) -> "Results":
-    """Run what is missing, write the report and return its tables. A failed run shows in them."""
+    """Run what is missing, write the report and return its tables. A failed run shows in them.
+
+    With `retry_failed` it also repeats runs that diverged or ran out of memory.
+    """
     from routelab.launch import loop
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import Plan
 
     plan = study if isinstance(study, Plan) else load_study(study)
     folder = StudyFolder(Path(out or Path("results", plan.name)).resolve())
-    loop.run_study(plan, folder, loop.Options(address, tracking_uri), loop.Display(notice=warnings.warn))
+    options = loop.Options(address, tracking_uri, retry_failed)
+    loop.run_study(plan, folder, options, loop.Display(notice=warnings.warn))
     return load_results(folder.path, tracking_uri=tracking_uri)
 
 

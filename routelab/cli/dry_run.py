@@ -112,7 +112,7 @@ def print_estimate(console: Console, plan: Plan, folder: StudyFolder, retry_fail
     ]
     if not (jobs := cases[-1]):
         return
-    allocation = allocate(plan.study, [this_machine()])
+    allocation = allocate(plan.study, [this_machine(plan.study)])
     device = allocation.device(jobs[0].settings.engine)
     shares = head_starts(_untrained(jobs, folder), [folder, *plan.reused])
     measured = estimate(jobs, folder, device, allocation.cpus, shares)

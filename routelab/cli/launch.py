@@ -47,10 +47,11 @@ def launch(
         )
     folder = StudyFolder((out or Path("results", plan.name)).resolve())
     options, say = Options(address, tracking_uri, retry_failed), partial(console.print, soft_wrap=True)
+    notices = list(plan.notices)
     if dry_run:
-        check_launch(plan, folder, options)
+        check_launch(plan, folder, options, notices.append)
     say(title_line(plan, folder))
-    for notice in plan.notices:
+    for notice in notices:
         say(f"Note: {notice}")
     if dry_run:
         print_plan(console, plan, folder)

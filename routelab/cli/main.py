@@ -13,7 +13,7 @@ import typer
 
 import routelab
 from routelab.cli import submit
-from routelab.errors import InputError, RunError, check_system
+from routelab.errors import CrowdedGpuError, InputError, RunError, check_system
 
 COMMANDS = ("launch", "status", "report", "ui", "train", "evaluate", "submit", "init", "settings")
 
@@ -55,7 +55,7 @@ def main() -> None:
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # a Ray job inherits its node's mask
         build_app()(prog_name="routelab")
-    except (InputError, RunError, OSError) as error:
+    except (InputError, RunError, CrowdedGpuError, OSError) as error:
         from routelab.tracking.location import without_credentials
 
         # A message may quote the argument at fault, and that may hold a database's password.

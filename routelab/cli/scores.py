@@ -1,7 +1,6 @@
 """The work of `routelab evaluate`: load everything, score, solve references and save."""
 
 import os
-import re
 import sys
 import time
 from contextlib import closing
@@ -17,6 +16,7 @@ from routelab.cli.score_display import follow_solving, print_costs, print_gaps
 from routelab.config.registry import Registry
 from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.engines.catalogue import engine_for
+from routelab.engines.gpus import choose_device
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.references import PendingReferences
@@ -26,6 +26,7 @@ from routelab.files import replacing
 from routelab.instances import tsplib
 from routelab.instances.datasets import load_dataset
 from routelab.policy.policy import Policy
+from routelab.training.engine_check import scoring_engine
 
 MAX_PICTURES = 100
 
@@ -66,7 +67,9 @@ def score_and_show(
     workers = min(threads or cpu_count(), cpu_count())
     if threads:
         torch.set_num_threads(workers)
-    policy = load_policy(checkpoint, registry, assume, _show_assumptions).to(_device(device, engine))
+    policy = load_policy(checkpoint, registry, assume, _show_assumptions).to(
+        choose_device(device, engine, _notice)
+    )
     engine_for(policy, engine)  # refuses a mismatch before any data is read
     check_reference(tests[0], policy.problem_name, registry)
     datasets = [load_dataset(test.data, test.limit, policy.problem.data, registry) for test in tests]
@@ -111,7 +114,9 @@ class _Scored:
         for refusal in dataset.refused:
             print(f"refused: {refusal}", file=sys.stderr)
         for notice in dataset.notices + known.notices:
-            print(f"notice: {notice}", file=sys.stderr)
+            _notice(notice)
+        nodes = max(part.instances.nodes for part in dataset.parts)
+        engine = scoring_engine(policy, nodes, test, engine, _notice)
         start = time.perf_counter()
         self.scores = score_dataset(policy, dataset, known, test, engine=engine)
         print_costs(test, dataset, self.scores, time.perf_counter() - start)
@@ -148,13 +153,5 @@ def _show_assumptions(text: str) -> None:
     print(f"notice: {text}; --assume KEY=VALUE says otherwise", file=sys.stderr)
 
 
-def _device(name: str, engine: str) -> torch.device:
-    gpus = torch.cuda.device_count()
-    if name == "auto":
-        return torch.device("cuda" if gpus and engine != "cpu" else "cpu")
-    match = re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]{0,2}))?", name)
-    if not match:
-        raise InputError(f"--device {name}: choose auto, cpu, cuda or cuda:N")
-    if name != "cpu" and int(match[1] or 0) >= gpus:
-        raise InputError(f"--device {name}: PyTorch sees {gpus} GPUs")
-    return torch.device(name)
+def _notice(text: str) -> None:
+    print(f"notice: {text}", file=sys.stderr)

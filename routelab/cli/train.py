@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from routelab.cli.options import Overrides
-from routelab.errors import InputError
 
 if TYPE_CHECKING:
     from routelab.training.loop import Progress
@@ -24,28 +23,29 @@ def train(
 ) -> None:
     """Train one configuration in this process, without Ray or MLflow."""
     from routelab.cluster.resources import this_machine
+    from routelab.engines.gpus import choose_device
     from routelab.study.folder import RunFolder
     from routelab.study.ownership import deferring_signals, owning
     from routelab.study.plan import plan_run
     from routelab.study.run_files import check_run_folder
 
     job, folder = plan_run(run, overrides or [], seed), RunFolder(out.resolve())
-    machine = this_machine()
-    if job.settings.engine == "cuda" and not machine.gpus:
-        raise InputError("engine: cuda needs a GPU, but this machine has none; use auto")
+    device = choose_device("auto", job.settings.engine, _note)
     with owning(folder.path):
         check_run_folder(folder, job)
-        import torch
-
         from routelab.study.trial import Trial
 
-        device = "cuda" if job.settings.engine != "cpu" and torch.cuda.is_available() else "cpu"
         stop = threading.Event()
         with deferring_signals(stop.set):
-            record = Trial(job, folder, None, device, threads or machine.cpus, _print, stop.is_set).run()
+            threads = threads or this_machine().cpus
+            record = Trial(job, folder, None, device, threads, _print, stop.is_set, notice=_note).run()
             if record.status == "interrupted":
                 print("Interrupted. The same command resumes.")
     print(f"Trained on {record.instances_seen:,} instances in {record.train_seconds:.1f} s: {folder.policy}")
+
+
+def _note(text: str) -> None:
+    print(f"Note: {text}", flush=True)
 
 
 def _print(progress: "Progress") -> None:

@@ -23,6 +23,7 @@ from routelab.garbage import collector_paused
 
 USER_HOME = "ROUTELAB_USER_HOME"  # where workers of a private Ray find the real home folder
 CONNECT_SECONDS = 10
+QUIET_WAIT_SECONDS = 20  # with nothing at work, until a launch says what it waits for
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 OBJECT_STORE_BYTES = 100 * 2**20  # runs exchange files, not objects
 _LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under 108
@@ -103,9 +104,11 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
 
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
     pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+    cards = ",".join(card.visible_name for card in machine.cards)
+    visible = {"CUDA_VISIBLE_DEVICES": cards} if cards else {}
     with _environment(token), daemon_home() as home:
         try:
-            with _environment(home | pools | loopback() | KEEP_PRIORITY):
+            with _environment(home | pools | visible | loopback() | KEEP_PRIORITY):
                 _init(
                     address="local",
                     num_cpus=machine.cpus,

@@ -18,6 +18,7 @@ import torch.distributed as dist
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from routelab.cluster.connection import restore_home
+from routelab.cluster.preflight import working_nodes
 from routelab.cluster.resources import Allocation
 from routelab.config.run import RunSettings
 from routelab.training.loop import Outcome, train
@@ -55,9 +56,23 @@ def train_together(
         meeting.unlink(missing_ok=True)
 
 
+def see_other_cards() -> None:
+    """Ray hides the node's other cards, but NCCL must see its peers' to reach them directly.
+
+    The worker's own card stays cuda:0. Call this before the process first uses CUDA.
+    """
+    if own := [str(card) for card in ray.get_gpu_ids()]:
+        node_id = ray.get_runtime_context().get_node_id()
+        [count] = [int(node["Resources"]["GPU"]) for node in working_nodes() if node["NodeID"] == node_id]
+        given = ray._private.worker.global_worker.original_visible_accelerator_ids.get("GPU")
+        cards = map(str, (given or range(count))[:count])
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys([*own, *cards]))
+
+
 class _Member:
     def __init__(self, threads: int) -> None:
         restore_home()
+        see_other_cards()
         torch.set_num_threads(threads)
 
     def train(

@@ -79,11 +79,11 @@ def working_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call]
 
 
-def on_node(function: Any, node_id: str, gpus: float = 0) -> Any:
+def on_node(function: Any, node_id: str, *arguments: Any, gpus: float = 0) -> Any:
     place = NodeAffinitySchedulingStrategy(node_id, soft=False)
     # One call a process, so that a GPU's memory is given back.
     return (
         ray.remote(max_calls=1)(function)
         .options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place)
-        .remote()
+        .remote(*arguments)
     )

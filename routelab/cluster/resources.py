@@ -1,15 +1,12 @@
 """What a run reserves, checked against what exists. Imports nothing heavy, so mistakes show at once."""
 
 import math
-import os
-import shutil
-import subprocess
 from dataclasses import dataclass, field
-from importlib.metadata import version
 
 import joblib  # type: ignore[import-untyped]
 
 from routelab.config.loading import Study
+from routelab.engines.gpus import FULL_BYTES, Card, Gpus, find_gpus
 
 MOST_PER_GPU = 4  # runs that `gpus: auto` puts on one card
 
@@ -18,6 +15,8 @@ MOST_PER_GPU = 4  # runs that `gpus: auto` puts on one card
 class Node:
     cpus: int
     gpus: int
+    cards: tuple[Card, ...] = field(default=(), compare=False)  # once they are probed
+    fault: str | None = field(default=None, compare=False)  # why a card is not among them
 
 
 @dataclass(frozen=True)
@@ -27,47 +26,54 @@ class Allocation:
     slots: int  # runs at a time
     workers: int = 1  # of one run
     cores: int = field(default=0, compare=False)  # of all nodes; those that runs leave free solve references
+    timed_engine: str | None = None  # what auto is on a GPU for every run with a budget in seconds
 
     def __str__(self) -> str:
         return f"{self.workers} x (cores: {self.cpus}, GPUs: {self.gpus:g})"
 
     @property
     def provenance(self) -> dict[str, str]:
-        return {"threads": str(self.cpus), "workers": str(self.workers), "gpus": f"{self.gpus:g}"}
+        reserved = {"threads": str(self.cpus), "workers": str(self.workers), "gpus": f"{self.gpus:g}"}
+        return reserved | ({"timed_engine": self.timed_engine} if self.timed_engine else {})
 
     def device(self, engine: str) -> str:
         return "cuda" if self.gpus and engine != "cpu" else "cpu"
 
 
-def this_machine() -> Node:
-    """The cores that affinity and container limits leave to this process, and its visible GPUs."""
-    gpus = 0
-    if shutil.which("nvidia-smi"):
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
-        gpus = sum(line.startswith("GPU ") for line in listing.splitlines())
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = min(gpus, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
-    return Node(joblib.cpu_count(), gpus)
+def this_machine(study: Study | None = None) -> Node:
+    """The cores that affinity and container limits leave to this process, and the GPUs for the study.
+
+    Cards that others have filled are left out, unless a run could not start without them.
+    """
+    gpus = find_gpus() if study and _may_use_gpus(study) else Gpus()
+    with_room = tuple(card for card in gpus.cards if card.free_memory >= FULL_BYTES)
+    cards = with_room if study and len(with_room) >= study.settings.resources.workers else gpus.cards
+    return Node(joblib.cpu_count(), len(cards), cards, gpus.fault)
+
+
+def _may_use_gpus(study: Study) -> bool:
+    wanted = study.settings.resources.gpus
+    return any(arm.settings.engine != "cpu" for arm in study.arms) if wanted == "auto" else bool(wanted)
 
 
 def allocate(study: Study, nodes: list[Node], *, elsewhere: bool = False) -> Allocation:
-    """Raises InputError for a run that would wait for ever. Nodes `elsewhere` may have another torch."""
+    """Raises InputError for a run that would wait for ever."""
     wanted, error = study.settings.resources, study.document.error
     most_cpus, most_gpus = max(node.cpus for node in nodes), max(node.gpus for node in nodes)
     where = "this machine" if len(nodes) == 1 and not elsewhere else "the largest node"
     gpus = wanted.gpus
     if gpus == "auto":
-        usable = elsewhere or not version("torch").endswith("+cpu")
-        usable &= any(arm.settings.engine != "cpu" for arm in study.arms)
-        gpus = min(1, most_gpus) if usable else 0
+        gpus = min(1, most_gpus) if _may_use_gpus(study) else 0
+    fault = next((node.fault for node in nodes if node.fault), None)
     if wanted.cpus > most_cpus:
         raise error(("resources", "cpus"), f"a run asks for {wanted.cpus} cores, but {where} has {most_cpus}")
     if gpus > most_gpus:
-        raise error(("resources", "gpus"), f"a run asks for {gpus:g}, but {where} has no GPU; use auto or 0")
+        cause = fault or f"{where} has no GPU"
+        raise error(("resources", "gpus"), f"a run asks for {gpus:g}, but {cause}; use auto or 0")
     for arm in study.arms:
         if arm.settings.engine == "cuda" and not gpus:
-            missing = "no node has one (with submit, add --gpus)" if elsewhere else "PyTorch finds none here"
-            cause = "resources.gpus is 0" if wanted.gpus == 0 else missing
+            missing = "no node has one (with submit, add --gpus)" if elsewhere else "this machine has none"
+            cause = "resources.gpus is 0" if wanted.gpus == 0 else fault or missing
             raise arm.given.error(("engine",), f"cuda needs a GPU, but {cause}. Without one, choose auto")
     slots = count_slots(nodes, wanted.cpus, gpus)
     if not slots:
@@ -98,4 +104,6 @@ def grown(study: Study, nodes: list[Node]) -> list[Node]:
     if not wanted.autoscale:
         return nodes
     gpus = min(1, max(node.gpus for node in nodes)) if wanted.gpus == "auto" else math.ceil(wanted.gpus)
-    return [Node(wanted.cpus, gpus)] * (wanted.autoscale * wanted.workers)
+    return [Node(wanted.cpus, gpus, tuple(card for node in nodes for card in node.cards))] * (
+        wanted.autoscale * wanted.workers
+    )

@@ -15,6 +15,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from routelab.cluster.connection import QUIET_WAIT_SECONDS
 from routelab.cluster.resources import Allocation
 from routelab.cluster.worker import Assignment, reservation, run_assignment
 from routelab.errors import RunError
@@ -26,7 +27,6 @@ from routelab.study.run_files import end_record, fail_next_test, read_record
 
 RETRIES = 3  # of a job whose worker or node died
 NOTIFY_SECONDS = 1.0
-QUIET_WAIT_SECONDS = 20  # with no run at work, until the launch says what it waits for
 
 
 def run_jobs(
@@ -182,6 +182,8 @@ class _Pruner(_Unsaved, FIFOScheduler):
         self.dispatcher = dispatcher
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        if "notice" in result:
+            return self.CONTINUE
         dispatcher = self.dispatcher
         job, index = dispatcher.runs[trial.trial_id], result["validation_index"]
         with dispatcher.guarded():
@@ -198,7 +200,7 @@ class _Pruner(_Unsaved, FIFOScheduler):
 class _Listener(_Unsaved, tune.Callback):
     def __init__(self, dispatcher: _Dispatcher, notice: Callable[[str], None]) -> None:
         self.dispatcher, self.notice = dispatcher, notice
-        self.notified_at = 0.0
+        self.notified_at, self.said = 0.0, set[str]()
         self.speak_at = time.monotonic() + QUIET_WAIT_SECONDS
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
@@ -215,6 +217,13 @@ class _Listener(_Unsaved, tune.Callback):
             self.notified_at = time.monotonic()
             for job in self.dispatcher.runs.values():
                 self.dispatcher.changed(job.key)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        if (text := result.get("notice")) and text not in self.said:
+            self.said.add(text)
+            self.notice(text)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         cause = str(trial.get_pickled_error()).strip().rpartition("\n")[2][:500]

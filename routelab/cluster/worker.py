@@ -1,5 +1,6 @@
 """What a Ray Tune trial runs. The process is reused, so torch and the kernels load once."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -51,11 +52,27 @@ def run_assignment(config: dict[str, Any]) -> None:
             outcome["fatal"] = error
         else:
             outcome["raised"] = f"{type(error).__name__}: {error}"
+    if isinstance(job, Job):
+        _leave_if_cuda_is_broken(job, assignment)
     tune.report({"done": True, **outcome})
 
 
+def _leave_if_cuda_is_broken(job: Job, assignment: Assignment) -> None:
+    """After some errors every CUDA call of a process fails. Tune then resumes the run in a new worker."""
+    device = assignment.allocation.device(job.settings.engine)
+    if device == "cpu":
+        return
+    from routelab.engines.crowding import lasting_error
+    from routelab.training.engine_check import distrust_last
+
+    if cause := lasting_error(device):
+        distrust_last(cause)
+        tune.report({"notice": f"a worker is replaced, and its run resumes, after this: {cause}"})
+        os._exit(1)
+
+
 def _run(job: Job, assignment: Assignment) -> None:
-    from routelab.cluster.data_parallel import train_together
+    from routelab.cluster.data_parallel import see_other_cards, train_together
     from routelab.study.trial import Trial  # the driver never needs torch
 
     def observe(progress: "Progress") -> None:
@@ -75,7 +92,9 @@ def _run(job: Job, assignment: Assignment) -> None:
         observe=observe,
         should_stop=assignment.permit.watcher(),
         reserved=allocation.provenance,
+        notice=lambda text: tune.report({"notice": text}),
     )
     if allocation.workers > 1:
+        see_other_cards()
         trial = replace(trial, train=partial(train_together, allocation))
     trial.run()

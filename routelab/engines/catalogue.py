@@ -12,8 +12,6 @@ from routelab.errors import InputError
 from routelab.policy.policy import Policy
 
 DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda"}  # where each fast engine runs
-# The cuda engine is left out until benchmarks/gpu.py has passed on a real card.
-AUTOMATIC = {"cpu": "cpu"}
 
 
 def check_available(name: str, device: torch.device) -> None:
@@ -33,8 +31,8 @@ def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
 def make_engine(
     name: str, device: torch.device, precision: str = "float32", registry: Registry = NO_PLUGINS
 ) -> Engine:
-    if name == "auto":
-        name = AUTOMATIC.get(device.type, "plain")
+    if name == "auto":  # on a GPU, only a check can make it cuda: see training/engine_check.py
+        name = "cpu" if device.type == "cpu" else "plain"
     check_available(name, device)
     if name == "plain":
         return PlainEngine(precision)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from routelab.cluster.connection import check_address, import_ray, joined_ray, private_ray
 from routelab.cluster.resources import Allocation, allocate, this_machine
+from routelab.engines.gpus import Gpus
 from routelab.errors import InputError, RunError
 from routelab.full_disk import explaining_full_disk
 from routelab.launch.recovery import drop_torn_records, mark_interrupted
-from routelab.launch.timed_runs import check_timed_runs, trains_timed_runs
+from routelab.launch.timed_runs import check_timed_runs, runs_ahead, stored_timed_engine
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.ownership import owning
 from routelab.study.parsing import folder_manifest
@@ -45,7 +46,7 @@ class Display:
 
 def run_study(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> "Report":
     """Run what the folder lacks, mirror it to MLflow, and report. Ray starts only if there is work."""
-    check_launch(plan, folder, options)
+    check_launch(plan, folder, options, display.notice)
     if options.address:
         check_address(options.address)
     with explaining_full_disk(folder.path):
@@ -61,7 +62,7 @@ def run_study(plan: Plan, folder: StudyFolder, options: Options, display: Displa
         return write_report(folder.path, options.tracking_uri, None, folder.path)
 
 
-def check_launch(plan: Plan, folder: StudyFolder, options: Options) -> None:
+def check_launch(plan: Plan, folder: StudyFolder, options: Options, notice: Callable[[str], None]) -> None:
     """Refuse what can be refused without writing a file or starting Ray."""
     if folder.path.is_file():
         raise InputError(f"--out {folder.path}: this is a file, not a folder")
@@ -74,7 +75,10 @@ def check_launch(plan: Plan, folder: StudyFolder, options: Options) -> None:
     plan.manifest(folder)  # refuses a rule that was edited after its first look
     offered = []
     if not options.address and plan.has_work(folder, retry_failed=options.retry_failed):
-        allocation = allocate(plan.study, [this_machine()])
+        machine = this_machine(plan.study)
+        allocation = allocate(plan.study, [machine])
+        if text := Gpus(cards=machine.cards, fault=machine.fault).notice:
+            notice(text)
         offered = [allocation.provenance | hardware(bool(allocation.gpus))]
     check_timed_runs(plan, folder, offered, retry_failed=options.retry_failed)
 
@@ -87,7 +91,7 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
     mark_interrupted(folder)
     work = Work(plan, folder, options.retry_failed, display.notice, display.references)
     with ExitStack() as stack:
-        allocation = None if work.is_done else stack.enter_context(_workers(plan, folder, options))
+        allocation = None if work.is_done else stack.enter_context(_workers(plan, folder, options, display))
         from routelab.tracking.recorder import Recorder
 
         with _plan_kept_if_refused(folder):
@@ -117,19 +121,20 @@ def _plan_kept_if_refused(folder: StudyFolder) -> Iterator[None]:
 
 
 @contextmanager
-def _workers(plan: Plan, folder: StudyFolder, options: Options) -> Iterator[Allocation]:
+def _workers(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> Iterator[Allocation]:
     """Start or join Ray, and yield what each run reserves there."""
     address = options.address
     import_ray(address)
-    from routelab.cluster.packing import place
+    from routelab.cluster.placement import place
     from routelab.cluster.preflight import check_nodes, node_hardware
 
     threads = plan.study.settings.resources.cpus
-    with joined_ray(address) if address else private_ray(this_machine(), threads) as nodes:
+    with joined_ray(address) if address else private_ray(this_machine(plan.study), threads) as nodes:
         if address:
             check_nodes(plan, folder)
-        allocation = place(plan, folder, nodes, joined=bool(address), retry_failed=options.retry_failed)
-        if address and trains_timed_runs(plan, folder, options.retry_failed):
+        runs, engine = runs_ahead(plan, folder, options.retry_failed), stored_timed_engine(plan, folder)
+        allocation = place(plan, runs, nodes, display.notice, joined=bool(address), stored_engine=engine)
+        if any(run.budget.seconds for run in runs):
             offered = [allocation.provenance | each for each in node_hardware(bool(allocation.gpus))]
             check_timed_runs(plan, folder, offered, retry_failed=options.retry_failed)
         yield allocation

@@ -5,13 +5,14 @@ The engine, its speed revision and `resources` are in a timed run's key. The mac
 
 from collections.abc import Iterator
 
+from routelab.config.run import RunSettings
 from routelab.study.folder import StudyFolder
 from routelab.study.plan import Plan
 from routelab.study.reuse import reusable
 from routelab.study.run_files import read_record
 
 # Of a run's provenance. `gpus: auto` is settled by the machine, and old keys hold no resources.
-_COMPARED = ("processor", "gpu", "gpus", "threads", "workers")
+_COMPARED = ("processor", "gpu", "gpus", "threads", "workers", "timed_engine")
 
 Machine = dict[str, str]
 
@@ -21,7 +22,7 @@ def check_timed_runs(
 ) -> None:
     """Refuse to compare timed runs of unlike machines. This launch would train on those `offered`."""
     machines = [*_stored(plan, folder)]
-    if offered and trains_timed_runs(plan, folder, retry_failed):
+    if offered and any(run.budget.seconds for run in runs_ahead(plan, folder, retry_failed)):
         machines += [("this launch", machine) for machine in offered]
     for name in _COMPARED:
         owners = {machine[name]: owner for owner, machine in machines if name in machine}
@@ -42,14 +43,26 @@ def _stored(plan: Plan, folder: StudyFolder) -> Iterator[tuple[str, Machine]]:
     for files in (reusable(plan.reused, folder, key) or folder.run(key) for key in keys):
         # After a failure before the first checkpoint, none of a run's training counts.
         if (record := read_record(files)) and (record.status == "pruned" or any(files.path.glob("*.pt"))):
-            yield f"the stored run {record.key}", record.provenance
+            # Before auto could be the cuda engine, no run recorded what it was.
+            was_auto = "gpu" in record.provenance and record.settings.get("engine") == "auto"
+            earlier = {"timed_engine": "plain"} if was_auto else {}
+            yield f"the stored run {record.key}", earlier | record.provenance
 
 
-def trains_timed_runs(plan: Plan, folder: StudyFolder, retry_failed: bool) -> bool:
+def stored_timed_engine(plan: Plan, folder: StudyFolder) -> str | None:
+    """What auto was for the stored timed runs on GPUs."""
+    return next(
+        (machine["timed_engine"] for _, machine in _stored(plan, folder) if "timed_engine" in machine), None
+    )
+
+
+def runs_ahead(plan: Plan, folder: StudyFolder, retry_failed: bool) -> list[RunSettings]:
+    """All that the launch may train. An arm's own settings stand for those that its search will propose."""
     missing = plan.missing_jobs(folder, retry_failed=retry_failed, most=True)
     untrained = [job for job in missing if not folder.run(job.key).policy.exists()]
     ahead = [job.settings for job in untrained if not reusable(plan.reused, folder, job.key)]
     if search := plan.study.search:
-        searching = plan.trials_left(folder)
-        ahead += [arm.settings for arm in (*plan.study.arms, *search.arms.values()) if arm.name in searching]
-    return any(settings.budget.seconds for settings in ahead)
+        left, seeds = plan.trials_left(folder), len(plan.study.settings.seeds)
+        for arm in (arm for arm in plan.study.arms if arm.name in left):
+            ahead += [search.arms[arm.name].settings] * left[arm.name] + [arm.settings] * seeds
+    return ahead

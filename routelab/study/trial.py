@@ -1,18 +1,19 @@
 """One run from start to finish: train or resume, then score."""
 
-import gc
 import math
 import shutil
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import pyarrow.parquet as pq
 import torch
 
 from routelab.config.scoring import ScoringSettings
+from routelab.engines.crowding import release_memory, with_room
 from routelab.errors import InputError, RunError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.scoring import score_dataset
@@ -37,7 +38,10 @@ from routelab.study.run_files import (
 )
 from routelab.study.smoke_test import smoke_test
 from routelab.training.checkpoints import Checkpoints, write_checkpoint
+from routelab.training.engine_check import checked_engine, scoring_engine
 from routelab.training.loop import Outcome, Progress, train
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Trial:
     should_stop: Callable[[], bool] = lambda: False
     train: Callable[..., Outcome] = train
     reserved: dict[str, str] = field(default_factory=dict)  # workers and GPUs, for the record
+    notice: Callable[[str], None] = lambda text: None
 
     def run(self) -> RunRecord:
         """An error in training is recorded and raised again. One in a test is only recorded."""
@@ -61,8 +66,10 @@ class Trial:
                 return self._score(record) if record.status == "finished" else record
         finally:
             if self.device != "cpu":  # the worker lives on, beside other runs on its card
-                gc.collect()
-                torch.cuda.empty_cache()
+                release_memory()
+
+    def _with_room(self, work: Callable[[], T]) -> T | None:
+        return with_room(work, self.device, self.notice, self.should_stop)
 
     def _finish_training(self) -> RunRecord:
         job, folder, began = self.job, self.folder, time.monotonic()
@@ -82,7 +89,7 @@ class Trial:
             if folder.policy.exists() and not record.parameters:  # the policy outlived its record
                 weights = load_policy(folder.policy, job.registry).parameters()
                 update_record(folder, job, parameters=sum(weight.numel() for weight in weights))
-            finished = folder.policy.exists() or self._train()
+            finished = folder.policy.exists() or self._with_room(self._train)
         except Exception as error:
             if is_full_disk(error):
                 end("interrupted")
@@ -132,8 +139,9 @@ class Trial:
         settings = job.settings
         if parent and self.study:
             settings = settings.changed({"model": {"checkpoint": str(self.study.run(parent.key).policy)}})
+        agreed = self.reserved.get("timed_engine") if settings.budget.seconds else None
         outcome = self.train(
-            settings,
+            settings.changed({"engine": checked_engine(settings, self.device, self.notice, agreed)}),
             job.stream_seed,
             self.folder.path,
             device=self.device,
@@ -177,7 +185,7 @@ class Trial:
                 continue
             began, failed = time.monotonic(), record.failed_tests
             try:
-                self._score_test(self.study, key, test)
+                self._with_room(partial(self._score_test, self.study, key, test))
             except Exception as error:
                 if is_full_disk(error):
                     raise
@@ -190,7 +198,9 @@ class Trial:
         registry = self.job.registry.reloaded()  # no plug-in's state may carry from one test to the next
         policy = load_policy(self.folder.policy, registry).to(self.device)
         dataset, references = load_test(study, key, test, registry)
-        table = score_dataset(policy, dataset, references, test, engine=self.job.settings.engine)
+        nodes = max(part.instances.nodes for part in dataset.parts)
+        engine = scoring_engine(policy, nodes, test, self.job.settings.engine, self.notice)
+        table = score_dataset(policy, dataset, references, test, engine=engine)
         with replacing(self.folder.scores(key)) as draft:
             pq.write_table(table, draft)
 

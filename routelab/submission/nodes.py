@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 
 from routelab.cluster.connection import NO_REPORTS, OBJECT_STORE_BYTES, blocking_stop_signals, daemon_home
+from routelab.engines.gpus import find_gpus
 from routelab.errors import RunError
 
 START_SECONDS = 300
@@ -22,6 +23,10 @@ def running_node(
 ) -> Iterator[str]:
     """Join `head`, or be the head at `host`. Yields the head's address. RAY_AUTH_TOKEN must be set."""
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--num-cpus={cpus}"]
+    gpus = find_gpus()  # Ray would count every card, also those that a Slurm job has not reserved
+    if gpus.notice:
+        print(f"Note: on {socket.gethostname()}, {gpus.notice}", flush=True)
+    command.append(f"--num-gpus={len(gpus.cards)}")
     command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     command += [
         f"--object-store-memory={OBJECT_STORE_BYTES}",
@@ -36,6 +41,7 @@ def running_node(
         command.append("--include-dashboard=false")
     with daemon_home() as home:
         environment = os.environ | home | NO_REPORTS | {"RAY_AUTH_MODE": "token"}
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(card.visible_name for card in gpus.cards)
         with blocking_stop_signals():
             node = psutil.Popen(
                 [*command, f"--temp-dir={home['HOME']}", *options],

@@ -1,5 +1,6 @@
 """Trains one run to the end of its budget."""
 
+import logging
 import math
 import time
 from collections import Counter
@@ -12,11 +13,13 @@ from typing import Any
 import torch
 
 from routelab.config.run import RunSettings
+from routelab.engines.crowding import on_card
 from routelab.engines.memory import is_out_of_memory
 from routelab.engines.precision import matmul_precision
 from routelab.errors import RunError
 from routelab.evaluation.policy_files import save_policy
 from routelab.training.checkpoints import Checkpoints
+from routelab.training.engine_check import checked_engine
 from routelab.training.team import joined_team
 from routelab.training.trainer import Trainer
 
@@ -26,6 +29,8 @@ _TRAINING_ADVICE = (
     ", and the batch cannot be split further (batch norm and the exponential baseline need it whole): lower"
     " train.batch_size, train.trajectories, problem.size or the model's size, or give the run more of a GPU"
 )
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,14 @@ def train(
     - A killed worker can tell nobody, so whoever started the workers must end the others.
     - Beside NCCL a gloo group is opened, so GLOO_SOCKET_IFNAME applies as well as NCCL_SOCKET_IFNAME.
     """
-    with joined_team() as team, explained_memory_errors(), matmul_precision(settings.train.precision, device):
+    with (
+        joined_team() as team,
+        on_card(device),
+        explained_memory_errors(),
+        matmul_precision(settings.train.precision, device),
+    ):
+        engine = checked_engine(settings, device, logger.warning) if team.leads else None
+        settings = settings.changed({"engine": team.gather(engine)[0]})
         trainer, checkpoints = Trainer(settings, seed, torch.device(device), team), Checkpoints(folder)
         reporter = _Reporter(trainer, observe if team.leads else lambda progress: None)
         if state := team.gather(checkpoints.load() if team.leads else None)[0]:

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from routelab.errors import InputError, RunError
+from routelab.errors import CrowdedGpuError, InputError, RunError
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class Team:
 
     def announce(self, error: BaseException) -> None:
         if self.size > 1 and not self._failure_is_known:
-            ours = type(error) in (InputError, RunError)
+            ours = type(error) in (InputError, RunError, CrowdedGpuError)
             failure = error if ours else WorkerError(f"worker {self.rank} raised {error!r}")
             with suppress(RuntimeError):  # a broken connection tells the others by itself
                 self._send(0.0, failure)

@@ -1,5 +1,6 @@
 """Several workers for a run, and several runs on a GPU, on a real Ray with a declared GPU."""
 
+import os
 import shutil
 import threading
 import time
@@ -12,15 +13,17 @@ import torch
 
 from routelab.cluster.connection import import_ray, private_ray
 from routelab.cluster.resources import Allocation, Node, allocate
+from routelab.engines.gpus import Card
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
+from routelab.launch.timed_runs import runs_ahead
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import JobQueue
 from routelab.study.plan import plan_run, plan_study
 from routelab.study.run_files import read_journal, read_record
 from routelab.study.trial import Trial
 
-MACHINE = Node(4, 1)
+MACHINE = Node(4, 2)
 PAIR = Allocation(cpus=1, gpus=0, slots=1, workers=2)
 
 pytestmark = pytest.mark.usefixtures("workplace")
@@ -100,35 +103,88 @@ def test_a_killed_worker_is_retried_and_a_failed_run_frees_its_workers(ray):
     wait_for(lambda: ray.available_resources().get("CPU") == MACHINE.cpus)
 
 
-def test_runs_share_a_declared_gpu_by_their_memory(ray):
-    from routelab.cluster.packing import packed
-
+def test_runs_share_a_declared_gpu(ray):
     jobs = [job("engine=cpu", "budget.instances=0", seed=seed) for seed in range(3)]
-    allocation = packed(Allocation(1, 1, 1), [each.settings for each in jobs], [MACHINE], lambda runs: 0.3)
-    assert allocation == Allocation(1, 0.5, 2)
+    allocation = Allocation(1, 0.5, 2)
     free = []
     folder = run(JobQueue(jobs), allocation, lambda key: free.append(ray.available_resources().get("GPU", 0)))
     assert {read_record(folder.run(each.key)).status for each in jobs} == {"finished"}
-    assert min(free) == 0
+    assert min(free) == 1
+
+
+def node(cpus, *free, exclusive=False):
+    cards = [Card(index=0, uuid="", free_memory=each, is_exclusive=exclusive) for each in free]
+    return Node(cpus, len(cards), tuple(cards))
 
 
 @pytest.mark.parametrize(
-    ("runs", "override", "nodes", "memory", "share", "slots"),
+    ("overrides", "machine", "memory", "share", "slots"),
     [
-        (40, "train.lr=1", [Node(16, 2)], 0.01, 0.25, 8),
-        (40, "train.lr=1", [Node(16, 2)], 0.25, 0.33, 6),
-        (40, "train.lr=1", [Node(16, 2)], 0.9, 1, 2),
-        (40, "train.lr=1", [Node(4, 2)], 0.01, 0.5, 4),
-        (2, "train.lr=1", [Node(16, 2)], 0.01, 1, 2),
-        (40, "budget.seconds=60", [Node(16, 2)], 0.01, 1, 2),
+        (["seeds=20"], node(16, 100, 100), 1, 0.25, 8),
+        (["seeds=20"], node(16, 100, 100), 25, 0.33, 6),
+        (["seeds=20"], node(16, 100, 100), 90, 1, 2),
+        (["seeds=20"], node(16, 100, 70), 25, 0.5, 4),
+        (["seeds=20"], node(16, 100, 100), None, 1, 2),
+        (["seeds=20"], node(16, 100, exclusive=True), 1, 1, 1),
+        (["seeds=20"], node(4, 100, 100), 1, 0.5, 4),
+        (["seeds=1"], node(16, 100, 100), 1, 1, 2),
+        (["seeds=20", "run.budget={seconds: 60}"], node(16, 100, 100), 1, 1, 2),
+        (["seeds=1", "search={trials: 9, space: {train.lr: {log: [1e-4, 1]}}}"], node(16, 100), 1, 0.25, 4),
     ],
 )
-def test_packing_is_bounded_by_memory_cores_need_and_fairness(runs, override, nodes, memory, share, slots):
-    import_ray(None)
-    from routelab.cluster.packing import packed
+def test_packing_is_bounded_by_free_memory_cores_need_and_fairness(
+    placed, overrides, machine, memory, share, slots
+):
+    assert placed(overrides, machine, [(memory,)])[0] == Allocation(1, share, slots)
 
-    settings = [job(override).settings] * runs
-    assert packed(Allocation(1, 1, 2), settings, nodes, lambda runs: memory) == Allocation(1, share, slots)
+
+@pytest.mark.parametrize(
+    ("second", "stored", "engine"),
+    [
+        ((1,), None, "cuda"),
+        ((1,), "plain", "plain"),
+        ((1, "wrong", False), None, "plain"),
+        ((1, "slower", True), None, "plain"),
+        ((1, "slower", True), "cuda", "cuda"),
+        ((1, "wrong", False), "cuda", "plain"),
+    ],
+)
+def test_all_timed_arms_get_one_engine_and_keep_that_of_stored_runs(placed, second, stored, engine):
+    allocation, notices = placed(
+        ["run.budget={seconds: 9}", "run.engine=auto"], node(4, 9), [(1,), second], stored
+    )
+    assert allocation.provenance["timed_engine"] == engine
+    assert any("all arms" in text for text in notices) == (engine == "plain" != stored)
+
+
+@pytest.fixture
+def placed(monkeypatch):
+    """Places a study on a machine whose card gives these findings."""
+    import_ray(None)
+    from routelab.cluster import placement
+
+    def place(overrides, machine, findings, stored=None):
+        found = [placement.Finding(*each) for each in findings]
+        monkeypatch.setattr(placement, "_examined", lambda runs, *rest: found * bool(runs))
+        plan, notices = plan_study(Path("tiny.yaml"), overrides), []
+        runs = runs_ahead(plan, StudyFolder(Path.cwd()), False)
+        return placement.place(
+            plan, runs, [machine], notices.append, joined=False, stored_engine=stored
+        ), notices
+
+    return place
+
+
+def test_a_worker_sees_its_own_card_first_and_then_its_peers(ray):
+    def seen():
+        from routelab.cluster.data_parallel import see_other_cards
+
+        before = os.environ["CUDA_VISIBLE_DEVICES"]
+        see_other_cards()
+        return before, os.environ["CUDA_VISIBLE_DEVICES"]
+
+    own, cards = ray.get(ray.remote(num_gpus=1)(seen).remote())
+    assert cards == {"0": "0,1", "1": "1,0"}[own]
 
 
 def test_workers_may_span_nodes_but_not_exceed_them():
@@ -140,12 +196,13 @@ def test_workers_may_span_nodes_but_not_exceed_them():
         plan_study(Path("tiny.yaml"), ["resources={workers: 2, gpus: 0.5}"])
 
 
-def test_on_a_joined_cluster_auto_follows_the_torch_of_the_nodes(ray):
-    from routelab.cluster.packing import place
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the declared GPUs must not exist")
+def test_on_a_joined_cluster_auto_takes_the_cpu_where_a_node_cannot_use_its_gpus(ray):
+    from routelab.cluster.placement import place
 
-    plan = plan_study(Path("tiny.yaml"), ["run.budget={seconds: 1}"])
-    allocation = place(plan, StudyFolder(Path.cwd()), [MACHINE], joined=True)
-    assert allocation.gpus == (0 if torch.__version__.endswith("+cpu") else 1)
+    plan, notices = plan_study(Path("tiny.yaml")), []
+    assert place(plan, [plan.jobs[0].settings], [MACHINE], notices.append, joined=True).gpus == 0
+    assert "auto takes the CPU: on the node 127.0.0.1" in notices[0]
 
 
 def test_a_node_with_the_same_version_but_other_source_is_refused(ray, workplace, monkeypatch):

@@ -11,7 +11,7 @@ from routelab.errors import RunError
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate
 from routelab.policy.policy import Policy
-from routelab.training.footprint import rehearse
+from routelab.training.footprint import measure
 from routelab.training.loop import train
 from routelab.training.trainer import Trainer
 
@@ -74,7 +74,7 @@ def test_solving_in_halves_finds_the_same_tours(limit_memory):
     assert np.array_equal(split.tours, whole.tours) and sizes == [9, 5, 3, 3, 3]
 
 
-def test_a_rehearsal_includes_the_challenge_and_the_validation(limit_memory):
+def test_a_measurement_includes_the_challenge_and_the_validation(limit_memory):
     sizes = limit_memory(13)
-    rehearse(tiny("am"), "cpu")
-    assert set(sizes) == {13, 5, 2}
+    footprint = measure(tiny("am"), "cpu", 0)
+    assert {13, 1} <= set(sizes) and footprint.challenge_seconds > 0 < footprint.validation_seconds
