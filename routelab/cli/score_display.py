@@ -52,14 +52,16 @@ def follow_solving(steps: Iterable[None], total: int, data: str) -> None:
     console = Console(stderr=True)
     hint = "Ctrl-C keeps the scores and the references solved so far"
     print(f"solving {total:,} references for {data} ({hint})", file=sys.stderr)
-    start = time.monotonic()
-    next_line = start + LOG_SECONDS / 6
+    times = [time.monotonic()]
+    next_line = times[0] + LOG_SECONDS / 6
     columns = BarColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
         task = bar.add_task(f"0 of {total:,}", total=total)
         for done, _ in enumerate(steps, 1):
-            now = time.monotonic()
-            status = f"{done:,} of {total:,}, about {duration((now - start) * (total - done) / done)} left"
+            times.append(now := time.monotonic())
+            # The later half sets the pace, because the first results also wait for the workers to start.
+            pace = (now - times[done // 2]) / (done - done // 2)
+            status = f"{done:,} of {total:,}, about {duration(pace * (total - done))} left"
             bar.update(task, completed=done, description=status)
             if bar.disable and now >= next_line and done < total:
                 print(f"  {status}", file=sys.stderr)
