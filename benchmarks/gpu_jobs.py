@@ -132,7 +132,7 @@ def parity(workload, precision="float32"):
         for move, action in enumerate(actions.unbind(2)):
             if (finished := rules.finished(state)).all():
                 return actions[..., :move]
-            index = policy.decoder.query_index(rules.context(batch, state), batch.demand.shape[1])
+            index = policy.decoder.query_index(rules.context(batch, state), batch.nodes)
             allowed = rules.allowed(batch, state)
             with torch.no_grad():
                 own = moves.choose(index, allowed, draws(made + move) if draws else None)

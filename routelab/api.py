@@ -87,11 +87,16 @@ def solve(
     demand: "ArrayLike | None" = None,
     capacity: int | None = None,
     *,
-    decode: str = "multistart",
+    decode: str | None = None,
     augment: int = 1,
     temperature: float = 1.0,
+    **fields: "ArrayLike",
 ) -> Solution:
-    """Solve one instance of (node, 2) coordinates in any unit. A CVRP's depot is node 0, with demand 0."""
+    """Solve one instance of (node, 2) coordinates in any unit. A depot is node 0, with demand 0.
+
+    The problem's other fields are given by name, as in `prize=[0, 3, 1], limit=20`. `decode` is multistart
+    by default, and greedy where the problem hides a field.
+    """
     import numpy as np
     from pydantic import ValidationError
 
@@ -99,16 +104,13 @@ def solve(
     from routelab.evaluation import solving
     from routelab.instances.validation import valid_instances
 
+    decode = policy.problem.default_decode if decode is None else decode
     try:
         decoding = Decoding.model_validate({"decode": decode, "augment": augment, "temperature": temperature})
-        given: list[Any] = [
-            np.array([part], np.float64) for part in (coordinates, demand, capacity) if part is not None
-        ]
-        if len(given) == 2 or (len(given) == 3 and given[1].shape != given[0].shape[:2]):
-            raise ValueError("a CVRP needs a capacity, and one demand for each node, the depot's 0 first")
-        if given[-1].ndim != 1 and capacity is not None:
-            raise ValueError("the capacity is one number")
-        instances = valid_instances(*given)
+        named = {"demand": demand, "capacity": capacity} | fields
+        given = {name: np.array([part], np.float64) for name, part in named.items() if part is not None}
+        points = np.array([coordinates], np.float64)
+        instances = valid_instances(policy.problem, points, given, labels=np.arange(points.size))
     except ValidationError as error:
         raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
     except ValueError as error:

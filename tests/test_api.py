@@ -59,11 +59,11 @@ def test_a_dictionary_is_checked_like_a_file():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"demand": [0, 1]}, "needs a capacity"),
-        ({"demand": [1], "capacity": 3}, "one demand for each node"),
+        ({"demand": [0, 1]}, "it has no capacity, which the cvrp needs"),
+        ({"demand": [1], "capacity": 3}, "one for each node, the depot first"),
         ({"demand": [0, 4], "capacity": 3}, "above the capacity"),
         ({"demand": [0, 1], "capacity": 3, "decode": "best"}, "not greedy"),
-        ({}, "solves the cvrp, not the tsp"),
+        ({}, "it has no demand"),
     ],
 )
 def test_solve_names_what_is_wrong(arguments, message):

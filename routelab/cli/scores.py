@@ -72,7 +72,7 @@ def score_and_show(
     )
     engine_for(policy, engine)  # refuses a mismatch before any data is read
     check_reference(tests[0], policy.problem_name, registry)
-    datasets = [load_dataset(test.data, test.limit, policy.problem.data, registry) for test in tests]
+    datasets = [load_dataset(test.data, test.limit, policy.problem_name, registry) for test in tests]
     names = [name for dataset in datasets for name in dataset.names]
     if tests[0].reference not in ("auto", "none") and len(set(names)) < len(names):
         raise InputError("--reference: the sets name their instances alike, so score them one at a time")

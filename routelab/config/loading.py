@@ -131,10 +131,12 @@ def _listed_plugins(document: Document) -> Registry:
 
 def _default_test(control: Arm) -> ScoringSettings:
     problem = control.settings.problem
-    data = f"{problem.distribution}:{problem.data}{problem.largest_size}"
-    if problem.capacity not in (None, default_capacity(problem.largest_size)):
-        data += f"-q{problem.capacity}"
-    return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none")
+    if problem.capacity == default_capacity(problem.largest_size):
+        problem = problem.model_copy(update={"capacity": None})
+    definition = problem.definition
+    data = f"{problem.distribution}:{definition.posed_on}{problem.largest_size}{problem.suffix}"
+    decode = definition.default_decode
+    return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none", decode=decode)
 
 
 def _located_tests(tests: list[ScoringSettings], document: Document) -> list[ScoringSettings]:

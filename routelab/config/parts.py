@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pkgutil import resolve_name
 from typing import Any
 
@@ -24,9 +25,21 @@ KINDS = {
     "optimiser": ("train", "optimiser"),
 }
 
+# The sixteen: open routes, backhauls, length limits and time windows, each with or without the others.
+_SWITCHES = product(("", "tw"), ("", "l"), ("", "b"), ("", "o"))
+VARIANTS = ["cvrp", *(f"{o}vrp{b}{limit}{tw}" for tw, limit, b, o in _SWITCHES if o or b or limit or tw)]
+
 # Named rather than imported, so that reading a study needs no torch.
 _BUILT_IN = {
-    "problem": {"cvrp": "problems.cvrp:Cvrp", "tsp": "problems.tsp:Tsp"},
+    "problem": {
+        "cvrp": "problems.cvrp.rules:Cvrp",
+        "tsp": "problems.tsp.rules:Tsp",
+        "op": "problems.op.rules:Op",
+        "pctsp": "problems.pctsp.rules:Pctsp",
+        "spctsp": "problems.pctsp.rules:Spctsp",
+        "sdvrp": "problems.sdvrp.rules:Sdvrp",
+        **dict.fromkeys([*VARIANTS[1:], "mtvrp"], "problems.vrp.rules:Vrp"),
+    },
     "generator": {name: f"instances.generators:{name}" for name in ("uniform", "clustered", "mixed")},
     "policy": {"attention": "policy.policy:attention", "pointer": "policy.pointer:pointer"},
     "features": {name: f"policy.features:{name}" for name in ("plain", "geometric")},

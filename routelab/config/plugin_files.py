@@ -71,12 +71,23 @@ def run_plugin(plugin: Plugin, loaded: dict[str, ModuleType]) -> list[Part]:
     parts = []
     for kind, name, target, line in vars(module).get(_MARKS, []):
         with blaming(plugin.files, f"{plugin.path}, line {line}"):
-            if kind == "problem" and getattr(target, "data", None) not in ("cvrp", "tsp"):
-                raise InputError('a problem is a class with data = "cvrp" or "tsp"')
+            if kind == "problem":
+                _check_problem(target)
             parts.append(Part(kind, name, target, plugin, line, _own_settings(name, target)))
     if not parts:
         raise InputError(f'{plugin.path}: it adds nothing; mark a part, as in @plugins.loss("mine")')
     return parts
+
+
+def _check_problem(target: Any) -> None:
+    if not hasattr(target, "posed_on"):
+        raise InputError("a problem is a subclass of plugins.Problem, or of a built-in one such as Cvrp")
+    built_in = [vars(base).get("data") for base in target.__mro__ if base.__module__.startswith("routelab.")]
+    if target.data and not any(built_in):
+        raise InputError(
+            f"data = {target.data!r} no longer brings that problem's fields and checker; subclass it instead"
+            ' (CHANGELOG.md, "Problem plug-ins")'
+        )
 
 
 def _own_settings(name: str, target: Callable[..., Any]) -> type[Settings] | None:

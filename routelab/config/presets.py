@@ -6,7 +6,7 @@ from typing import Any
 from routelab.config.base import merge
 from routelab.config.parts import KINDS
 from routelab.config.registry import NO_PLUGINS, Registry
-from routelab.config.run import RunSettings, default_capacity
+from routelab.config.run import ProblemSettings, RunSettings, default_capacity
 from routelab.config.schema import run_schema
 
 # Our own recipes. reports/presets has how they were found.
@@ -41,11 +41,11 @@ _ON_TOP_OF_POMO: dict[str, dict[str, Any]] = {
 }
 
 
-def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
+def preset_defaults(preset: object, has_depot: bool) -> dict[str, Any]:
     """What a preset changes in the settings classes' own defaults, which are POMO's on a CVRP."""
     if preset == "am":
         model = {
-            "query": "q1+q2+q_last" if problem == "tsp" else "q1+q_last",
+            "query": "q1+q_last" if has_depot else "q1+q2+q_last",
             "layers": 3,
             "norm": "batch",
             "attention_bias": False,
@@ -56,7 +56,7 @@ def preset_defaults(preset: object, problem: object) -> dict[str, Any]:
         return {"model": model, "train": train}
     if preset == "regret":
         return {"model": {"query": "q2+q_last", "regret": True}}
-    pomo = {"model": {"query": "q2+q_last" if problem == "tsp" else "q_last"}}
+    pomo = {"model": {"query": "q_last" if has_depot else "q2+q_last"}}
     return merge(pomo, _ON_TOP_OF_POMO.get(str(preset), {}))
 
 
@@ -66,15 +66,21 @@ def resolve_run(given: Mapping[str, Any], registry: Registry = NO_PLUGINS) -> Ru
     Raises pydantic's ValidationError.
     """
     problem = given.get("problem")
-    problem_name = problem.get("name") if isinstance(problem, Mapping) else None
-    run = run_schema(registry).model_validate(
-        merge(preset_defaults(given.get("preset"), registry.data_of(problem_name)), given), context=registry
-    )
+    name = str(problem.get("name")) if isinstance(problem, Mapping) else ""
+    definition = registry.definition(name if name in registry.parts_of("problem") else ProblemSettings().name)
+    defaults = preset_defaults(given.get("preset"), bool(definition.depots))
+    if definition.hidden:  # it is scored on one tour, whose first move should be the policy's own
+        defaults = merge(defaults, {"model": {"first_move": "chosen"}, "validation": {"decode": "greedy"}})
+    run = run_schema(registry).model_validate(merge(defaults, given), context=registry)
     resolved, chosen = run.model_dump(), {part.name for part in run.parts if part.plugin}
     # The options of a part that this run does not use must not tell it from an otherwise equal run.
     for block in (resolved[name] for name, _ in KINDS.values()):
         block["options"] = {name: own for name, own in block["options"].items() if name in chosen}
     resolved["train"]["trajectories"] = run.trajectories
-    if run.problem.data == "cvrp" and run.problem.capacity is None and isinstance(run.problem.size, int):
+    if (
+        "capacity" in definition.settings
+        and run.problem.capacity is None
+        and isinstance(run.problem.size, int)
+    ):
         resolved["problem"]["capacity"] = default_capacity(run.problem.size)
     return RunSettings.model_validate(resolved, context=registry)

@@ -1,16 +1,17 @@
 """The parts that a study can name: the built-in ones, and those of its plug-ins."""
 
-import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, Self
 
 from pydantic import PrivateAttr
 
 from routelab.config.base import Settings
-from routelab.config.parts import BUILT_IN_PARTS, Part
-from routelab.config.plugin_files import run_plugin
+from routelab.config.parts import BUILT_IN_PARTS, Options, Part
+from routelab.config.plugin_files import blaming, run_plugin
 from routelab.config.plugin_modules import Plugin
 from routelab.errors import InputError
 
@@ -63,10 +64,33 @@ class Registry:
             raise InputError(f"there is no {kind.replace('_', ' ')} {name}; is its plug-in missing?")
         return self.parts_of(kind)[name]
 
-    def data_of(self, problem: object) -> str:
-        """The kind of instances that a problem is posed on: cvrp or tsp."""
-        part = self.parts_of("problem").get(str(problem))
-        return str(inspect.getattr_static(part.target, "data") if part and part.plugin else problem)
+    def problem(self, name: str, options: Options | None = None) -> Any:
+        """A new `Problem`, with its rules."""
+        part = self.find("problem", name)
+        return _made(part, part.bound(options or {}))
+
+    def definition(self, name: str, options: Options | None = None) -> Any:
+        """A problem's `Definition`. A built-in one stands beside its rules, and loads without torch."""
+        part = self.find("problem", name)
+        if part.plugin:
+            return self.problem(name, options)
+        return _made(part, _built_in_definition(str(part.target)))
+
+
+@cache
+def _built_in_definition(rules: str) -> Any:
+    return resolve_name(f"routelab.{rules.replace('.rules:', '.definition:')}Definition")
+
+
+def _made(part: Part, make: Callable[[], Any]) -> Any:
+    if part.plugin:
+        with blaming(part.plugin.files, part.place):
+            problem = make()
+    else:
+        problem = make()
+        problem.data = part.name  # several names may share a class
+    problem.name = part.name
+    return problem
 
 
 NO_PLUGINS = Registry()

@@ -47,11 +47,13 @@ class SizeRange(Settings):
 
 class ProblemSettings(PartSettings):
     name: str = "cvrp"
-    """The routing problem, or a plug-in's."""
+    """The routing problem, or a plug-in's. docs/problems.md describes them."""
     size: Size | SizeRange = 20
     """Customers, or cities. With {min: 20, max: 50} each training batch draws a size of its own."""
     capacity: Count | None = Field(default=None, ge=MAX_DEMAND, le=10**9)
     """Vehicle capacity. By default 20, 30 and 40 up to 10, 20 and 50 customers, and 50 beyond."""
+    prizes: Literal["dist", "const", "unif"] = "dist"
+    """op: prizes grow with the distance from the depot, are all 1, or are uniform."""
     distribution: str = "uniform"
     """How training and validation points are placed. A plug-in can add a way."""
     options: Options = Field(default={})
@@ -74,8 +76,14 @@ class ProblemSettings(PartSettings):
         return self.sizes[-1]
 
     @property
-    def data(self) -> str:
-        return self.registry.data_of(self.name)
+    def definition(self) -> Any:
+        """The problem's `Definition`: its fields, its random instances and its checker."""
+        return self.registry.definition(self.name, self.options if isinstance(self.options, dict) else {})
+
+    @property
+    def suffix(self) -> str:
+        """What follows the size in the name of a set, as in standard:cvrp20-q50 and standard:op20-unif."""
+        return (f"-q{self.capacity}" if self.capacity else "") + f"-{self.prizes}" * (self.prizes != "dist")
 
 
 class ModelSettings(PartSettings):
@@ -290,10 +298,20 @@ class RunSettings(PartSettings):
                 " train.trajectories must be at least 2; with one, use the loss reinforce and the"
                 " rollout baseline"
             )
-        if self.problem.data == "tsp" and self.problem.capacity is not None:
-            raise ValueError("problem.capacity: a tsp has no capacity")
-        if self.problem.data == "tsp" and self.problem.sizes[0] < 2:
-            raise ValueError("problem.size: a tsp needs at least 2 cities")
-        if self.uses_built_in("policy", "pointer") and self.problem.data != "tsp":
-            raise ValueError("model.policy: the pointer network solves only the tsp")
+        problem, definition = self.problem, self.problem.definition
+        for key in ("capacity", "prizes"):
+            is_set = getattr(problem, key) != ProblemSettings.model_fields[key].default
+            if is_set and key not in definition.settings:
+                raise ValueError(f"problem.{key}: the {problem.name} has no {key} to choose")
+        if not definition.depots and problem.sizes[0] < 2:
+            raise ValueError(f"problem.size: the {problem.name} needs at least 2 cities")
+        if self.uses_built_in("policy", "pointer") and definition.depots:
+            raise ValueError("model.policy: the pointer network solves only problems without a depot")
+        if self.model.regret and definition.hidden:
+            raise ValueError(
+                f"model.regret: undoing a visit would show the {definition.hidden} that the {problem.name}"
+                " hides until arrival; turn regret off"
+            )
+        if fault := definition.decoding_fault(self.validation):
+            raise ValueError(f"validation.decode: {fault}")
         return self

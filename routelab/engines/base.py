@@ -69,10 +69,10 @@ class Engine(ABC):
         self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
     ) -> Tensor:
         """The (instance, trajectory, move) actions that finish every tour, after `made` moves."""
-        rules, nodes = policy.rules, batch.demand.shape[1]
+        rules, nodes = policy.rules, batch.nodes
         taken: list[Tensor] = []
-        # No tour ends sooner, and asking costs a GPU a synchronisation.
-        while (move := made + len(taken)) < nodes or not rules.finished(state).all():
+        least = max(rules.min_moves(nodes), made + 1)  # asking costs a GPU a synchronisation
+        while (move := made + len(taken)) < least or not rules.finished(state).all():
             if move == moves.plan.max_moves:
                 break
             index = policy.decoder.query_index(rules.context(batch, state), nodes)

@@ -6,8 +6,8 @@ import torch
 
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.engines.base import Engine
-from routelab.engines.fusing import can_fold
-from routelab.engines.plain import PlainEngine
+from routelab.engines.fusing import can_fold, is_stock_decoder
+from routelab.engines.plain import PlainDecoding, PlainEngine
 from routelab.errors import InputError
 from routelab.policy.policy import Policy
 
@@ -24,8 +24,9 @@ def check_available(name: str, device: torch.device) -> None:
 
 def engine_for(policy: Policy, name: str, precision: str = "float32") -> Engine:
     """`plain` for a decoder that the kernels cannot stand in for, whatever the name."""
-    name = name if can_fold(policy.decoder) else "plain"
-    return make_engine(name, policy.device, precision, policy.settings.registry)
+    name = name if is_stock_decoder(policy.decoder) else "plain"
+    engine = make_engine(name, policy.device, precision, policy.settings.registry)
+    return engine if can_fold(policy.decoder) else PlainDecoding(engine)
 
 
 def make_engine(

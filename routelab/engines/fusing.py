@@ -64,7 +64,12 @@ def is_stock_embedding(embedding: Embedding) -> bool:
 
 
 def can_fold(decoder: nn.Module) -> TypeGuard[Decoder]:
-    """Whether the decoder's moves follow from its tables. Its parts are called, so they may be anything."""
+    """Whether the decoder's moves follow from its tables."""
+    return is_stock_decoder(decoder) and decoder.node_state is None
+
+
+def is_stock_decoder(decoder: nn.Module) -> TypeGuard[Decoder]:
+    """Its parts are called, so they may be anything."""
     return (
         is_stock(decoder, Decoder)
         and are_stock_linear(decoder.out)

@@ -7,6 +7,7 @@ from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Moves, RolloutPlan
 from routelab.engines.memory import glimpse_floats, microbatch_bytes
 from routelab.policy.decoder import QueryIndex, StepDecoder
+from routelab.policy.encoder import Encoder
 from routelab.problems.base import Batch
 
 
@@ -15,7 +16,7 @@ class PlainMoves:
         self.decoder = decoder
         self.memory = decoder.prepare(nodes, batch)
         self.plan = plan
-        self.dead_end = batch.demand.new_zeros((), dtype=torch.bool)
+        self.dead_end = nodes.new_zeros((), dtype=torch.bool)
         self.chosen: list[Tensor] = []
 
     def log_probabilities(self, index: QueryIndex, allowed: Tensor) -> Tensor:
@@ -59,3 +60,14 @@ class PlainEngine(Engine):
             # Scoring stays well below training's peak, by which runs are packed on a card.
             floats = (2 * per_move + per_layer) * (8 if device.type == "cuda" else 1)
         return max(1, microbatch_bytes(device) // (4 * floats))
+
+
+class PlainDecoding(PlainEngine):
+    """Another engine's encoder, for a decoder whose moves do not follow from tables."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.precision)
+        self.name, self._engine = engine.name, engine
+
+    def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
+        return self._engine.encode_layer(encoder, features, depth, nodes)

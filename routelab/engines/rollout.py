@@ -20,17 +20,18 @@ class Rollout(NamedTuple):
 
 
 def first_moves(policy: Policy, batch: Batch, trajectories: range) -> Tensor:
-    """Trajectory i starts at customer i, round and round if there are more trajectories."""
-    instances, nodes = batch.demand.shape
-    depots = policy.problem.depots
-    number = torch.arange(trajectories.start, trajectories.stop, device=batch.demand.device)
-    return (depots + number % (nodes - depots)).repeat(instances, 1)
+    """Trajectory i starts at the i-th customer that is allowed, round and round. With none, at the depot."""
+    problem, depots = policy.problem, policy.problem.depots
+    counts = problem.allowed(batch, problem.start(batch, 1))[:, 0, depots:].cumsum(dim=1)
+    number = torch.arange(trajectories.start, trajectories.stop, device=counts.device)
+    places = torch.searchsorted(counts, number % counts[:, -1:].clamp(min=1), right=True)
+    return (depots + places) % batch.nodes
 
 
 def begin(
     engine: Engine, policy: Policy, batch: Batch, trajectories: range, plan: RolloutPlan, forced: bool
 ) -> tuple[Moves, Any, list[Tensor]]:
-    """Encode the batch and make any forced first move. Returns the decoder, the state and the actions."""
+    """Encode a prepared batch and make any forced first move. Returns the decoder, state and actions."""
     embeddings = engine.encode(policy.encoder, node_features(policy.problem, policy.settings, batch))
     # Training finds this out from its loss.
     if not torch.is_grad_enabled() and not engine.recording and not embeddings.sum().isfinite():
@@ -40,11 +41,6 @@ def begin(
     if not forced:
         return moves, state, []
     action = first_moves(policy, batch, trajectories)
-    if not engine.recording and not policy.rules.allowed(batch, state).gather(2, action[..., None]).all():
-        raise RunError(
-            f"the problem {policy.problem_name} bars a first move that is forced; set model.first_move to"
-            " chosen, and decode with greedy, sample:N or beam:N"
-        )
     return moves, policy.rules.step(batch, state, action), [action]
 
 
@@ -60,7 +56,7 @@ def roll_out(
     temperature: float = 1.0,
 ) -> Rollout:
     """Sample with `draws`, or decode greedily without."""
-    rules, nodes = policy.rules, batch.demand.shape[1]
+    rules, nodes, batch = policy.rules, batch.nodes, policy.problem.prepare(batch)
     choices = nodes + (may_regret and policy.settings.regret)
     max_moves = (rules if may_regret else policy.problem).max_moves(nodes)
     plan = RolloutPlan(len(trajectories), max_moves, choices, temperature)

@@ -15,13 +15,14 @@ from routelab.problems.base import Batch
 
 def beam_search(engine: Engine, policy: Policy, batch: Batch, width: int) -> Tensor:
     """The (instance, beam, stop) paths of the likeliest tours. Forced starts take one beam each."""
-    rules, (instances, nodes) = policy.rules, batch.demand.shape
+    rules, (instances, nodes), batch = policy.rules, batch.shape, policy.problem.prepare(batch)
     forced = policy.settings.first_move == "forced"
     plan = RolloutPlan(width, rules.max_moves(nodes), nodes)
     moves, state, taken = begin(engine, policy, batch, range(width), plan, forced)
     # Beams that repeat another start out impossible, so that distinct ones replace them.
     scores = batch.coordinates.new_zeros(instances, width)
-    scores[:, nodes - policy.problem.depots if forced else 1 :] = -math.inf
+    has_wrapped = (taken[0].diff(dim=1) <= 0).cumsum(dim=1) > 0 if forced else scores[:, 1:] == 0
+    scores[:, 1:].masked_fill_(has_wrapped, -math.inf)
     instance = torch.arange(instances, device=scores.device)[:, None]
     ancestry: list[Tensor] = []
     while len(taken) < plan.max_moves and not rules.finished(state).all():

@@ -18,11 +18,10 @@ from routelab.engines.precision import matmul_precision
 from routelab.engines.rollout import roll_out
 from routelab.errors import InputError, RunError
 from routelab.evaluation.beam import beam_search
-from routelab.instances.distances import distances
 from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
-from routelab.problems.checker import PADDING
+from routelab.problems.checker import without_standstills
 
 SAMPLES_AT_ONCE = 2048
 
@@ -48,8 +47,10 @@ def solve(
 
     Samples depend on the seed and on an instance's number, counted from `first_number`.
     """
-    if instances.problem != policy.problem.data:
+    if not policy.problem.solves(instances.problem):
         raise InputError(f"the policy solves the {policy.problem_name}, not the {instances.problem}")
+    if fault := policy.problem.decoding_fault(decoding):
+        raise InputError(fault)
     policy.eval()
     runner = engine_for(policy, engine)
     trajectories = instances.nodes if decoding.mode == "multistart" else decoding.count
@@ -75,7 +76,7 @@ def solve(
                     " decode with greedy, or with fewer samples or beams"
                 ) from error
             batch_size = math.ceil(len(part) / 2)
-    tours = _without_standstills(paths)
+    tours = without_standstills(paths)
     return Solutions(tours, policy.problem.check(instances, tours))
 
 
@@ -89,10 +90,10 @@ def _keep_shortest(
     paths: NDArray[np.int64],
 ) -> None:
     """Writes each instance's shortest candidate into `paths`."""
-    batch, matrix = Batch.of(part, policy.device), _distance_matrix(part, policy.device)
+    batch, as_scored = Batch.of(part, policy.device), Batch.in_own_units(part, policy.device)
     shortest = np.full(len(part), math.inf)
     for found in _candidates(engine, policy, batch, decoding, seed, numbers):
-        lengths, winners = policy.problem.costs(matrix, found).min(dim=1)
+        lengths, winners = policy.problem.objective(as_scored, found).min(dim=1)
         best = found[torch.arange(len(part)), winners].cpu().numpy()
         best = np.pad(best, ((0, 0), (0, paths.shape[1] - best.shape[1])), mode="edge")
         better = lengths.cpu().numpy() < shortest
@@ -109,7 +110,7 @@ def _candidates(
         if decoding.mode == "greedy":
             yield roll_out(engine, policy, view, range(1), forced=forced).paths
         elif decoding.mode == "multistart":
-            starts = range(batch.demand.shape[1] - policy.problem.depots)
+            starts = range(batch.nodes - policy.problem.depots)
             yield roll_out(engine, policy, view, starts, forced=True).paths
         elif decoding.mode == "beam":
             yield beam_search(engine, policy, view, decoding.count)
@@ -133,21 +134,3 @@ def _reflected(coordinates: Tensor, symmetry: int) -> Tensor:
     x, y = coordinates.unbind(2)
     x, y = 1 - x if symmetry & 1 else x, 1 - y if symmetry & 2 else y
     return torch.stack((y, x) if symmetry & 4 else (x, y), dim=2)
-
-
-def _distance_matrix(instances: Instances, device: torch.device) -> Tensor:
-    """By the instances' own rule, which may rank tours differently from the policy's view."""
-    points = instances.coordinates
-    if instances.distance == "exact":  # on the host, this would keep a GPU waiting
-        x, y = torch.tensor(points, device=device).unbind(2)
-        return ((x[:, :, None] - x[:, None, :]).square() + (y[:, :, None] - y[:, None, :]).square()).sqrt()
-    matrix = distances(points[:, :, None], points[:, None, :], instances.distance)
-    return torch.from_numpy(matrix * (1 - np.eye(instances.nodes))).to(device)
-
-
-def _without_standstills(paths: NDArray[np.int64]) -> NDArray[np.int64]:
-    moved = np.diff(paths, axis=1, prepend=PADDING) != 0
-    stops = moved.sum(axis=1, keepdims=True)
-    tours = np.full((len(paths), stops.max(initial=1)), PADDING)
-    tours[np.arange(tours.shape[1]) < stops] = paths[moved]
-    return tours

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from routelab.config.registry import NO_PLUGINS
 from routelab.garbage import collector_paused
 from routelab.instances.types import Instances
 from routelab.instances.unpickling import load_npz, load_pickle, load_torch, numbers
 from routelab.instances.validation import MAX_ARRAY_BYTES, check_size, reading, valid_instances
 
+CVRP, TSP = map(NO_PLUGINS.definition, ("cvrp", "tsp"))
 SUFFIXES = (".npz", ".pkl", ".pt")
 # Up to here a float32 share of the capacity still tells which fraction it stands for.
 MAX_RECOVERED_CAPACITY = 2_000
@@ -55,7 +57,7 @@ def _read_runs(path: Path) -> list[Instances]:
 def _from_records(records: Any) -> list[Instances]:
     """A TSP record is its cities. A CVRP record is (depot, customers, demands, capacity)."""
     if isinstance(records, np.ndarray):
-        return [valid_instances(numbers(records, "the array"))]
+        return [valid_instances(TSP, numbers(records, "the array"), {})]
     try:
         cvrp = hasattr(records[0][1][0], "__len__")
         sizes = [len(record[1]) + 1 if cvrp else len(record) for record in records]
@@ -64,12 +66,12 @@ def _from_records(records: Any) -> list[Instances]:
         raise ValueError("not a list of TSP or CVRP instances in AM's format") from None
     if solutions:
         raise ValueError("it holds (cost, tour) pairs, not instances; give it as the reference")
-    check_size("cvrp" if cvrp else "tsp", max(sizes), len(sizes))
+    check_size(CVRP if cvrp else TSP, max(sizes), len(sizes))
     runs, first = [], 0
     for _, same_size in groupby(sizes):
         run = records[first : first + len(list(same_size))]
         if not cvrp:
-            runs.append(valid_instances(numbers(run, "the list of cities"), first=first))
+            runs.append(valid_instances(TSP, numbers(run, "the list of cities"), {}, first=first))
         elif any(len(record) != 4 for record in run):
             raise ValueError(
                 "a CVRP record must be (depot, customers, demands, capacity); further fields are"
@@ -95,7 +97,7 @@ def _from_named(content: dict[str, Any], points: str, depot: str, demand: str) -
         raise ValueError(f"it has no {_listed(missing)}")
     arrays = {key: numbers(value, key) for key, value in content.items()}
     if demand not in arrays:
-        return valid_instances(arrays[points])
+        return valid_instances(TSP, arrays[points], {})
     return _cvrp(arrays[depot], arrays[points], arrays[demand], arrays.get("capacity", np.ones(1)))
 
 
@@ -116,7 +118,7 @@ def _cvrp(
             f"the shapes of depots {depot.shape}, customers {customers.shape}, demands {demand.shape}"
             f" and capacities {capacity.shape} do not fit together"
         )
-    check_size("cvrp", demand.shape[1] + 1, count)
+    check_size(CVRP, demand.shape[1] + 1, count)
     capacity = np.broadcast_to(capacity.ravel(), count)
     already_divided = (demand != np.rint(demand)).any() and ((capacity == 1).all() or (demand <= 1).all())
     if already_divided:
@@ -128,7 +130,8 @@ def _cvrp(
         capacity = _recovered_capacity(demand) if (capacity == 1).all() else capacity
         demand = _whole_demand(demand, capacity)
     coordinates = np.concatenate([depot.reshape(count, 1, 2), customers], axis=1)
-    return valid_instances(coordinates, np.pad(demand, ((0, 0), (1, 0))), capacity, first=first)
+    loads = {"demand": np.pad(demand, ((0, 0), (1, 0))), "capacity": capacity}
+    return valid_instances(CVRP, coordinates, loads, first=first)
 
 
 def _recovered_capacity(shares: NDArray[np.float64]) -> NDArray[np.float64]:

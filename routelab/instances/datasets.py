@@ -16,10 +16,11 @@ from routelab.config.run import MAX_DEMAND, ProblemSettings
 from routelab.config.scoring import is_named_set
 from routelab.errors import InputError
 from routelab.instances import arrays, tsplib
+from routelab.instances.definition import Definition
 from routelab.instances.generators import STANDARD_COUNT, STANDARD_SEED, generate, has_own_units, standard_set
 from routelab.instances.solutions import SOLVER_PREFIXES, companions, settle_rounding
 from routelab.instances.types import Instances
-from routelab.instances.validation import MAX_ARRAY_BYTES, check_size
+from routelab.instances.validation import MAX_ARRAY_BYTES, check_size, posed
 
 SUFFIXES = (*tsplib.SUFFIXES, *arrays.SUFFIXES)
 GENERATED_COUNT = 1_000
@@ -62,11 +63,18 @@ class Dataset:
 
 
 def instance_hashes(instances: Instances) -> list[str]:
+    """They cover every field, except where it has its neutral value throughout the instance."""
+    count, fields = len(instances), dict(instances.fields)
     kind = f"{instances.problem} {instances.distance}".encode()
-    columns = [instances.coordinates.reshape(len(instances), -1), instances.demand, instances.capacity]
-    return [
-        hashlib.sha256(kind + row.tobytes()).hexdigest() for row in np.column_stack(columns).astype("<f8")
-    ]
+    # The first release hashed these two for every problem, without their names.
+    demand = fields.pop("demand", np.zeros((count, instances.nodes)))
+    columns = [instances.coordinates.reshape(count, -1), demand, fields.pop("capacity", np.ones(count))]
+    hashes = [hashlib.sha256(kind + row.tobytes()) for row in np.column_stack(columns).astype("<f8")]
+    for declared in sorted((f for f in instances.schema if f.name in fields), key=lambda f: f.name):
+        rows = fields[declared.name].reshape(count, -1).astype("<f8")
+        for row in np.flatnonzero((rows != declared.neutral).any(axis=1)):
+            hashes[row].update(declared.name.encode() + rows[row].tobytes())
+    return [digest.hexdigest() for digest in hashes]
 
 
 def load_dataset(
@@ -74,7 +82,12 @@ def load_dataset(
 ) -> Dataset:
     """The first `limit` instances of `spec`. Given a `problem`, data for another one is refused."""
     if is_named_set(spec):
-        return Dataset([_for_problem(_named_part(spec, limit, registry.reloaded()), problem, spec)])
+        part = _named_part(spec, limit, registry.reloaded())
+        if problem and not registry.definition(problem).solves(part.instances.problem):
+            raise InputError(
+                f"{spec}: it holds {part.instances.problem} data, and the policy is for {problem}"
+            )
+        return Dataset([part])
     root = _root(spec)
     parts: list[Part] = []
     refused: list[str] = []
@@ -82,8 +95,7 @@ def load_dataset(
     count = 0
     for name, path in _data_files(root).items():
         try:
-            found = _read(path, name, path != root, notices)
-            _for_problem(found[0], problem, path)
+            found = [_posed(part, problem, registry) for part in _read(path, name, path != root, notices)]
         except InputError as error:
             if path == root:
                 raise
@@ -98,8 +110,9 @@ def load_dataset(
             break
     if not parts:
         raise InputError("\n  ".join([f"{root}: every file was refused", *refused]))
-    if len({part.instances.problem for part in parts}) > 1:
-        raise InputError(f"{root}: it holds both TSP and CVRP instances; give each a folder of its own")
+    if len(kinds := sorted({part.instances.problem for part in parts})) > 1:
+        both = " and ".join(kinds[:2])
+        raise InputError(f"{root}: it holds both {both} instances; give each a folder of its own")
     return Dataset(parts, refused, notices)
 
 
@@ -108,9 +121,9 @@ def data_fingerprint(spec: str, registry: Registry = NO_PLUGINS) -> str:
     if is_named_set(spec):
         source, problem = _parse_name(spec, registry)
         plugin = registry.find("generator", problem.distribution).plugin
-        capacity = f"-q{problem.capacity}" if problem.capacity else ""
         code = plugin.digest + " in its own units" * has_own_units(problem) if plugin else ""
-        return f"{source}:{problem.name}{problem.size}{capacity}{code}"
+        own = registry.find("problem", problem.name).plugin
+        return f"{source}:{problem.name}{problem.size}{problem.suffix}{code}{own.digest if own else ''}"
     digest = hashlib.sha256()
     for name, path in _data_files(_root(spec)).items():
         digest.update(name.encode(errors="replace"))
@@ -131,27 +144,28 @@ def file_hash(path: Path) -> bytes:
 
 def _parse_name(spec: str, registry: Registry) -> tuple[str, ProblemSettings]:
     sources = ["standard", *registry.parts_of("generator")]
-    match = re.fullmatch(
-        rf"({'|'.join(sources)}):(cvrp|tsp)([0-9]{{1,9}})(?:-q([0-9]{{1,9}}))?", "".join(spec.lower().split())
-    )
-    if not match:
+    problems = "|".join(sorted(registry.parts_of("problem"), key=len, reverse=True))
+    pattern = rf"({'|'.join(sources)}):({problems})([0-9]{{1,9}})(?:-q([0-9]{{1,9}})|-(const|unif))?"
+    if not (match := re.fullmatch(pattern, "".join(spec.lower().split()))):
         raise InputError(
             f"{spec}: a named set is one of {', '.join(sources)}, then a problem and a size,"
             " as in standard:cvrp20 or clustered:tsp100"
         )
-    source, name, size = match[1], match[2], int(match[3])
-    _check_named_size(spec, name, size, 1)
-    distribution = "uniform" if source == "standard" else source
-    capacity = int(match[4]) if match[4] else None
-    if capacity is not None and (name == "tsp" or capacity < MAX_DEMAND):
-        raise InputError(f"{spec}: only a cvrp has a capacity, and it is at least {MAX_DEMAND}")
-    given = {"name": name, "size": size, "capacity": capacity, "distribution": distribution}
+    source, name, size, definition = match[1], match[2], int(match[3]), registry.definition(match[2])
+    _check_named_size(spec, definition, size, 1)
+    given = {"name": name, "size": size, "distribution": "uniform" if source == "standard" else source}
+    for key, value in {"capacity": match[4] and int(match[4]), "prizes": match[5]}.items():
+        if value is not None and key not in definition.settings:
+            raise InputError(f"{spec}: the {name} has no {key} to choose")
+        given |= {} if value is None else {key: value}
+    if match[4] and int(match[4]) < MAX_DEMAND:
+        raise InputError(f"{spec}: the capacity is at least {MAX_DEMAND}")
     return source, ProblemSettings.model_validate(given, context=registry)
 
 
-def _check_named_size(spec: str, problem: str, size: int, count: int) -> None:
+def _check_named_size(spec: str, problem: Definition, size: int, count: int) -> None:
     try:
-        check_size(problem, size + (problem == "cvrp"), count)
+        check_size(problem, size + problem.depots, count)
     except ValueError as error:
         raise InputError(f"{spec}: {error}") from None
 
@@ -161,15 +175,22 @@ def _named_part(spec: str, limit: int | None, registry: Registry) -> Part:
     if source == "standard":
         instances = standard_set(problem)[np.arange(min(limit or STANDARD_COUNT, STANDARD_COUNT))]
     else:
-        _check_named_size(spec, problem.name, problem.largest_size, limit or GENERATED_COUNT)
+        _check_named_size(spec, problem.definition, problem.largest_size, limit or GENERATED_COUNT)
         instances = generate(problem, STANDARD_SEED, "test", 0, limit or GENERATED_COUNT)
     return Part(instances, [str(row) for row in range(len(instances))])
 
 
-def _for_problem(part: Part, problem: str | None, source: object) -> Part:
-    if problem not in (None, part.instances.problem):
-        raise InputError(f"{source}: it holds {part.instances.problem} data, and the policy is for {problem}")
-    return part
+def _posed(part: Part, problem: str | None, registry: Registry) -> Part:
+    """A file's instances, as the problem that they pose to a policy for `problem`."""
+    found = part.instances.problem
+    if problem is None or (name := registry.definition(problem).read_as(found)) == found:
+        return part
+    try:
+        return replace(part, instances=posed(part.instances, registry.definition(name), part.first))
+    except ValueError as error:
+        raise InputError(
+            f"{part.path}: it holds {found} data, and the policy is for {problem}: {error}"
+        ) from None
 
 
 def _root(spec: str) -> Path:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from routelab.instances.types import DistanceRule
+from routelab.instances.types import DistanceRule, Instances
 
 # TSPLIB's own constants: published optima depend on their digits.
 GEO_PI = 3.141592
@@ -20,8 +20,16 @@ def distances(
     length: NDArray[np.float64] = np.sqrt(squared / 10 if rule == "ATT" else squared)
     if rule == "exact":
         return length
+    if rule == "truncated":
+        return np.floor(10 * length) / 10
     # Halves go up: np.round would take them to the even neighbour.
     return np.floor(length + 0.5) if rule == "EUC_2D" else np.ceil(length)
+
+
+def distance_matrices(instances: Instances) -> NDArray[np.float64]:
+    """(instance, node, node). A node is at 0 from itself, although GEO says 1."""
+    points = instances.coordinates
+    return distances(points[:, :, None], points[:, None], instances.distance) * (1 - np.eye(instances.nodes))
 
 
 def _radians(points: NDArray[np.float64]) -> NDArray[np.float64]:

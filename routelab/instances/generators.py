@@ -1,15 +1,19 @@
 """Random instances: endless seeded streams for training, and the standard test sets."""
 
 import zlib
+from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from routelab.config.registry import Registry
-from routelab.config.run import MAX_DEMAND, ProblemSettings, default_capacity
+from routelab.config.run import ProblemSettings
 from routelab.errors import InputError
 from routelab.instances.types import Instances
+from routelab.instances.validation import valid_instances
 
 # Each block has a generator of its own, so any stretch of a stream is drawn without what precedes it.
 BLOCK = 64
@@ -26,15 +30,14 @@ def generate(problem: ProblemSettings, seed: int, purpose: str, start: int, coun
     first, skip = divmod(start, BLOCK)
     stream = zlib.crc32(purpose.encode())
     blocks = [
-        _block(problem, np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, block))))
+        _block(problem, np.random.SeedSequence(seed, spawn_key=(stream, block)))
         for block in range(first, first + (skip + max(count, 1) - 1) // BLOCK + 1)
     ]
-    fields = zip(*((block.coordinates, block.demand, block.capacity) for block in blocks), strict=True)
-    coordinates, demand, capacity = (np.concatenate(field)[skip : skip + count] for field in fields)
-    if len({block.distance for block in blocks}) > 1:
-        raise InputError(f"{problem.distribution} returned instances with different distance rules")
-    in_unit_square = all(block.in_unit_square for block in blocks) and not _leaves_unit_square(problem)
-    return Instances(problem.data, coordinates, demand, capacity, blocks[0].distance, in_unit_square)
+    if len({(block.distance, block.in_unit_square) for block in blocks}) > 1:
+        raise InputError(f"{problem.distribution} returned instances with different distance rules or units")
+    coordinates = np.concatenate([block.coordinates for block in blocks])
+    fields = {name: np.concatenate([block.fields[name] for block in blocks]) for name in blocks[0].fields}
+    return replace(blocks[0], coordinates=coordinates, fields=fields)[skip : skip + count]
 
 
 def has_own_units(problem: ProblemSettings) -> bool:
@@ -52,52 +55,80 @@ def _leaves_unit_square(problem: ProblemSettings) -> bool:
 @lru_cache(maxsize=4096)
 def _farthest(problem: str, registry: Registry) -> float:
     settings = ProblemSettings.model_validate_json(problem, context=registry.reloaded())
-    return float(np.abs(_block(settings, np.random.default_rng(STANDARD_SEED)).coordinates - 0.5).max())
+    random = np.random.default_rng(STANDARD_SEED)
+    return float(np.abs(_changed(settings, _uniform(settings, random), random).coordinates - 0.5).max())
+
+
+class _StandardRandom(np.random.RandomState):
+    """The generator that Kool et al. drew with, under the method names of today's."""
+
+    integers = np.random.RandomState.randint
 
 
 def standard_set(problem: ProblemSettings) -> Instances:
     """The 10,000 test instances of Kool et al. A smaller draw would not be a prefix of them."""
-    random = np.random.RandomState(STANDARD_SEED)
-    shape = (STANDARD_COUNT, problem.largest_size)
-    if problem.data == "tsp":
-        return _instances(problem, random.uniform(size=(*shape, 2)), np.zeros(shape, np.int64))
-    depots = random.uniform(size=(STANDARD_COUNT, 1, 2))
-    coordinates = np.concatenate([depots, random.uniform(size=(*shape, 2))], axis=1)
-    demand = np.pad(random.randint(1, MAX_DEMAND + 1, size=shape), ((0, 0), (1, 0)))
-    return _instances(problem, coordinates, demand.astype(np.int64))
+    random: Any = _StandardRandom(STANDARD_SEED)
+    sizes = problem.definition.depots, problem.largest_size
+    coordinates = np.concatenate([random.uniform(size=(STANDARD_COUNT, size, 2)) for size in sizes], axis=1)
+    return _checked(problem, problem.name, _drawn(problem, coordinates, random))
 
 
-def _instances(
-    problem: ProblemSettings, coordinates: NDArray[np.float64], demand: NDArray[np.int64]
-) -> Instances:
-    capacity = 1 if problem.data == "tsp" else problem.capacity or default_capacity(problem.largest_size)
-    return Instances(problem.data, coordinates, demand, np.full(len(demand), capacity, np.int64))
+def _drawn(problem: ProblemSettings, points: NDArray[np.float64], random: np.random.Generator) -> Instances:
+    definition = problem.definition
+    try:
+        return definition.instances(points, definition.draw(points, random, problem))
+    except ValueError as error:
+        raise InputError(f"{problem.name} drew instances that do not fit its fields: {error}") from error
 
 
-def _block(problem: ProblemSettings, random: np.random.Generator) -> Instances:
-    depots = int(problem.data == "cvrp")
-    coordinates = random.random((BLOCK, depots + problem.largest_size, 2))
-    demand = np.zeros((BLOCK, depots + problem.largest_size), np.int64)
-    if depots:
-        demand[:, 1:] = random.integers(1, MAX_DEMAND + 1, (BLOCK, problem.largest_size))
+def _uniform(problem: ProblemSettings, random: np.random.Generator) -> Instances:
+    nodes = problem.definition.depots + problem.largest_size
+    return _drawn(problem, random.random((BLOCK, nodes, 2)), random)
+
+
+def _block(problem: ProblemSettings, seed: np.random.SeedSequence) -> Instances:
+    random = np.random.default_rng(seed)
+    original = _checked(problem, problem.name, _uniform(problem, random))
+    if problem.registry.find("generator", problem.distribution).bound(problem.options).func is uniform:
+        return original
+    block = _changed(problem, original, random)
+    block = replace(block, in_unit_square=block.in_unit_square and not _leaves_unit_square(problem))
+    # Fields such as time windows depend on the points, so the same numbers draw them again for the new ones.
+    random = np.random.default_rng(seed)
+    random.random(original.coordinates.shape)
+    redrawn, fields = _drawn(problem, block.unit_coordinates(), random), dict(block.fields)
+    for field in original.schema:
+        if np.array_equal(fields[field.name], original.fields[field.name]):
+            values = redrawn.fields[field.name]
+            fields[field.name] = (values.T * block.scale()).T if field.unit == "length" else values
+        elif field.unit == "load" and field.per == "node":  # a generator need not spare the depot
+            fields[field.name][:, : block.depots] = 0
+    return _checked(problem, problem.distribution, replace(block, fields=fields))
+
+
+def _changed(problem: ProblemSettings, original: Instances, random: np.random.Generator) -> Instances:
     part = problem.registry.find("generator", problem.distribution)
-    block: Instances = part.bound(problem.options)(_instances(problem, coordinates, demand), random)
-    if part.plugin and (fault := _fault(block, coordinates.shape)):
-        raise InputError(f"{part.name} returned {fault}")
+    block = part.bound(problem.options)(deepcopy(original), random)
+    if not isinstance(block, Instances):
+        raise InputError(f"{part.name} returned a {type(block).__name__}, not Instances")
+    given, found = ({"coordinates": each.coordinates, **each.fields} for each in (original, block))
+    for name, values in given.items():
+        if (shape := np.shape(found.get(name, ()))) != values.shape:
+            raise InputError(f"{part.name} returned {name} of shape {shape}, and was given {values.shape}")
     return block
 
 
-def _fault(block: object, shape: tuple[int, ...]) -> str | None:
-    if not isinstance(block, Instances):
-        return f"a {type(block).__name__}, not Instances"
-    shapes = (block.coordinates.shape, block.demand.shape, block.capacity.shape)
-    if shapes != (shape, shape[:2], shape[:1]):
-        return f"coordinates, demand and capacity of shapes {shapes}, not those that it was given"
-    if block.demand.dtype.kind != "i" or block.capacity.dtype.kind != "i":
-        return "demands or capacities that are not integers"
-    if not ((block.demand >= 0) & (block.demand <= block.capacity[:, None])).all():
-        return "a demand below 0 or above the capacity"
-    return None if np.isfinite(block.coordinates).all() else "a coordinate that is not finite"
+def _checked(problem: ProblemSettings, source: str, instances: Instances) -> Instances:
+    """Only what plug-ins draw needs checking."""
+    if not problem.registry.plugins:
+        return instances
+    try:
+        valid = valid_instances(
+            problem.definition, instances.coordinates, instances.fields, instances.distance
+        )
+    except ValueError as error:
+        raise InputError(f"{source} returned instances that no tour can solve: {error}") from None
+    return replace(valid, in_unit_square=instances.in_unit_square)
 
 
 def uniform(instances: Instances, random: np.random.Generator) -> Instances:
@@ -106,7 +137,7 @@ def uniform(instances: Instances, random: np.random.Generator) -> Instances:
 
 
 def clustered(instances: Instances, random: np.random.Generator, share: float = 1.0) -> Instances:
-    customers = instances.coordinates[:, int(instances.problem == "cvrp") :]
+    customers = instances.coordinates[:, instances.depots :]
     size = customers.shape[1]
     moved = random.permuted(np.tile(np.arange(size) < share * size, (BLOCK, 1)), axis=1)
     customers[moved] = _clustered_points(size, random)[moved]

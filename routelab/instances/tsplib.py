@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from vrplib.parse.parse_utils import text2lines
 from vrplib.parse.parse_vrplib import group_specifications_and_sections, parse_specification
 
+from routelab.config.registry import NO_PLUGINS
 from routelab.instances.types import DistanceRule, Instances
 from routelab.instances.validation import MAX_TEXT_BYTES, check_size, read_text, reading, valid_instances
 
 SUFFIXES = (".tsp", ".vrp")
-RULES = [rule for rule in get_args(DistanceRule) if rule != "exact"]
+RULES = [rule for rule in get_args(DistanceRule) if rule.isupper()]
 # These CVRPLIB families say EUC_2D, but their published costs are unrounded.
 UNROUNDED_FAMILIES = re.compile(r"(GOLDEN_|LI_|CMT|TAI)\d")
 SHARED_KEYS = {"TYPE", "DIMENSION", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT", "NODE_COORD_TYPE"}
@@ -39,23 +40,23 @@ def read_tsplib(path: Path) -> TsplibFile:
     with reading(path, MAX_TEXT_BYTES):
         text = read_text(path).upper()
         fields = parse_fields(text)
-        problem, nodes = _problem(fields), _dimension(fields)
+        problem, nodes = NO_PLUGINS.definition(_problem(fields)), _dimension(fields)
         check_size(problem, nodes)
         coordinates = _node_table(fields, "NODE_COORD_SECTION", nodes, ("x", "y"))
-        if problem == "tsp":
-            depot, instances = 0, valid_instances(coordinates[None], labels=np.arange(nodes) + 1)
+        if not problem.depots:
+            depot, instances = 0, valid_instances(problem, coordinates[None], {}, labels=np.arange(nodes) + 1)
         else:
             demand = _node_table(fields, "DEMAND_SECTION", nodes, ("demand",))[:, 0]
             depot = _depot(fields, nodes)
             order = np.array([depot, *range(depot), *range(depot + 1, nodes)])
-            capacity = np.array([_number(fields, "CAPACITY")])
-            instances = valid_instances(coordinates[None, order], demand[None, order], capacity, order + 1)
+            loads = {"demand": demand[None, order], "capacity": _number(fields, "CAPACITY")}
+            instances = valid_instances(problem, coordinates[None, order], loads, labels=order + 1)
     rule = fields["EDGE_WEIGHT_TYPE"]
     names = [path.stem.upper(), *re.findall(r"(?m)^[ \t]*NAME[ \t]*:[ \t]*(\S+)", text)]
     if rule == "EUC_2D" and any(UNROUNDED_FAMILIES.match(name) for name in names):
         rule = "exact"
     # Anywhere else a cut loses a whole row, and the count of rows reveals it.
-    open_end = problem == "tsp" and text[-1].isdigit()
+    open_end = not problem.depots and text[-1].isdigit()
     notices = [f"{path}: ends in a number, with no EOF or line break; check that it is whole"] * open_end
     return TsplibFile(replace(instances, distance=rule), depot, notices)
 

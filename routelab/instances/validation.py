@@ -1,16 +1,19 @@
 """What every reader checks before numbers from a file become instances."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from routelab.config.run import MAX_SIZE
 from routelab.errors import InputError
-from routelab.instances.types import Instances
+from routelab.instances.definition import Definition, Require
+from routelab.instances.fields import Field
+from routelab.instances.types import DistanceRule, Instances
 
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_ARRAY_BYTES = 512 * 2**20
@@ -38,8 +41,8 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
-def check_size(problem: str, nodes: int, count: int = 1) -> None:
-    size, least, noun = (nodes - 1, 1, "customers") if problem == "cvrp" else (nodes, 2, "cities")
+def check_size(problem: Definition, nodes: int, count: int = 1) -> None:
+    size, least, noun = (nodes - 1, 1, "customers") if problem.depots else (nodes, 2, "cities")
     if not least <= size <= MAX_SIZE:
         raise ValueError(f"the instance has {size:,} {noun}; the limits are {least} and {MAX_SIZE:,}")
     if count == 0:
@@ -49,42 +52,70 @@ def check_size(problem: str, nodes: int, count: int = 1) -> None:
 
 
 def valid_instances(
+    problem: Definition,
     coordinates: NDArray[np.float64],
-    demand: NDArray[np.float64] | None = None,
-    capacity: NDArray[np.float64] | None = None,
+    fields: Mapping[str, ArrayLike],
+    distance: DistanceRule = "exact",
+    *,
     labels: NDArray[np.int64] | None = None,
     first: int = 0,
 ) -> Instances:
-    """A TSP, or with demands a CVRP whose depot is node 0, in any unit. Raises ValueError.
+    """Instances in any unit, from each field's (instance, node) or (instance,) values, or one for all.
 
-    Messages use the file's own numbers: `labels` for one instance's nodes, or else `first` for the
-    first instance.
+    Raises ValueError. Messages use the file's own numbers: `labels` for one instance's nodes, or else
+    `first` for the first instance.
     """
-    problem = "tsp" if demand is None else "cvrp"
     if coordinates.ndim != 3 or coordinates.shape[2] != 2:
         raise ValueError(f"coordinates have shape {coordinates.shape}, not (instances, nodes, 2)")
     count, nodes = coordinates.shape[:2]
     check_size(problem, nodes, count)
-    if demand is None or capacity is None:
-        demand, capacity = np.zeros((count, nodes)), np.ones(count)
+    schema, arrays = {field.name: field for field in problem.schema}, {}
+    for name, given in fields.items():
+        if name not in schema:
+            raise ValueError(f"it has the field {name}, which the {problem.posed_on} lacks")
+        values, shape = np.asarray(given, np.float64), schema[name].shape(count, nodes)
+        if values.shape not in ((), shape):
+            wanted = "node, the depot first" if schema[name].per == "node" else "instance"
+            raise ValueError(f"{name} has shape {values.shape}, not {shape}: one for each {wanted}")
+        arrays[name] = np.broadcast_to(values, shape)
 
-    def require(holds: NDArray[np.bool_], values: NDArray[Any], cause: str) -> None:
+    def require(holds: NDArray[np.bool_], cause: str, **values: NDArray[Any]) -> None:
         if holds.all():
             return
         index = tuple(np.argwhere(~holds)[0])
         place = [f"instance {first + index[0]}"] if labels is None else []
         place += [f"node {node if labels is None else labels[node]}" for node in index[1:2]]
-        message = cause.format(value=f"{values[index]:.12g}", capacity=f"{capacity[index[0]]:.12g}")
+        known = {name: array for name, array in (arrays | values).items() if array.ndim <= len(index)}
+        message = cause.format_map({name: f"{a[index[: a.ndim]]:.12g}" for name, a in known.items()})
         raise ValueError(f"{', '.join(place)}: {message}" if place else message)
 
-    require(np.isfinite(coordinates), coordinates, "a coordinate is {value}, not a finite number")
-    require(abs(coordinates) <= MAX_COORDINATE, coordinates, "coordinate {value} is past the limit of 1e12")
-    whole_capacity = (capacity == np.rint(capacity)) & (capacity >= 1) & (capacity <= MAX_CAPACITY)
-    require(whole_capacity, capacity, "the capacity {value} is not a whole number from 1 to 1e9")
-    require(~(demand < 0), demand, "demand {value} is negative; pickups are not modelled")
-    require(demand == np.rint(demand), demand, "demand {value} is not a whole number")
-    require(demand[:, :1] == 0, demand, "the depot has demand {value}")
-    require(demand <= capacity[:, None], demand, "demand {value} is above the capacity {capacity}")
-    return Instances(
-        problem, coordinates, demand.astype(np.int64), capacity.astype(np.int64), in_unit_square=False
-    )
+    require(np.isfinite(coordinates), "a coordinate is {value}, not a finite number", value=coordinates)
+    is_near = abs(coordinates) <= MAX_COORDINATE
+    require(is_near, "coordinate {value} is past the limit of 1e12", value=coordinates)
+    for name, values in arrays.items():
+        _check_values(schema[name], values, require)
+    instances = problem.instances(coordinates, arrays, distance, in_unit_square=False)
+    arrays |= instances.fields
+    problem.validate(instances, require)
+    return instances
+
+
+def _check_values(field: Field, values: NDArray[np.float64], require: Require) -> None:
+    value, is_whole = f"{field.name} {{{field.name}}}", field.unit in ("load", "count", "switch")
+    most = 1 if field.unit == "switch" else MAX_CAPACITY if is_whole else MAX_COORDINATE
+    require(np.isfinite(values) | (values == field.neutral), f"{value} is not a finite number")
+    require(values >= field.least, f"{value} is " + (f"below {field.least:g}" if field.least else "negative"))
+    require((values <= most) | (values == field.neutral), f"{value} is past the limit of {most:g}")
+    if is_whole:
+        require(values == np.rint(values), f"{value} is not a whole number")
+
+
+def posed(instances: Instances, problem: Definition, first: int = 0) -> Instances:
+    """The same numbers as instances of another problem, which must have every field that has an effect."""
+    if instances.depots != problem.depots:
+        raise ValueError(f"the {problem.posed_on} has {'a' if problem.depots else 'no'} depot")
+    given = {
+        f.name: values for f in instances.schema if ((values := instances.fields[f.name]) != f.neutral).any()
+    }
+    found = valid_instances(problem, instances.coordinates, given, instances.distance, first=first)
+    return replace(found, in_unit_square=instances.in_unit_square)

@@ -15,6 +15,7 @@ from routelab.policy.glimpses import Glimpse, Residual, Situation
 from routelab.policy.logit_biases import LogitBias
 from routelab.policy.queries import QueryTerm
 from routelab.problems.base import Batch, Context, Problem
+from routelab.problems.batch import take_rows
 
 
 class Memory(NamedTuple):
@@ -38,6 +39,7 @@ class QueryIndex(NamedTuple):
     row: Tensor  # (instance, trajectory)
     extra_row: Tensor  # (instance, trajectory)
     extra_weights: Tensor  # (instance, trajectory, scalar) float32, with at least one scalar
+    node_values: Tensor | None = None  # (instance, trajectory, node), for a decoder with `node_state`
 
 
 class StepDecoder(nn.Module):
@@ -69,7 +71,7 @@ class Decoder(StepDecoder):
     def __init__(self, problem: Problem, settings: ModelSettings, seed: int) -> None:
         super().__init__()
         self.settings = settings
-        self.has_depot = bool(problem.depots)
+        self.has_depot, self.scalars = bool(problem.depots), problem.scalars
         width, inner = settings.width, settings.heads * settings.head_width
         self.terms: dict[str, list[QueryTerm]] = {"current": [], "first": []}  # by the node that they follow
 
@@ -88,6 +90,8 @@ class Decoder(StepDecoder):
         self.out = nn.Linear(inner, width, bias=settings.attention_bias)
         projected = settings.logit_keys == "projection"
         self.logit_key = nn.Linear(width, width, bias=False) if projected else nn.Identity()
+        # What a node's value, such as its demand left, adds to its key, its value and its logit key.
+        self.node_state = nn.Linear(1, 2 * inner + width, bias=False) if problem.has_node_values else None
         self.regret_token = nn.Parameter(torch.zeros(width)) if settings.regret else None
         # Embeddings of the first and the current city while a tour has none.
         needs_placeholders = settings.first_move == "chosen" and not self.has_depot
@@ -121,7 +125,7 @@ class Decoder(StepDecoder):
         if isinstance(self.glimpse, Residual):
             rows = self._currents(nodes) if offset is None else self._currents(nodes) + offset
             if self.glimpse.load is not None:
-                rows = append_row(rows, self.glimpse.load.weight[:, 0])
+                rows = append_row(rows, self.glimpse.load.weight.T)
             residual = pad(folded(rows) @ actions.mT, (0, 0, 0, queries.shape[1] - rows.shape[1]))
             bias = residual if bias is None else bias + residual
         elif offset is not None:
@@ -160,11 +164,12 @@ class Decoder(StepDecoder):
         return rows.expand(-1, candidates.shape[1], -1)
 
     def _depot_queries(self, nodes: Tensor) -> Tensor:
-        """One row for each current node, then the row that the load multiplies."""
+        """One row for each current node, then one for each scalar to multiply, or else one of zeros."""
         rows = self._summed("current", nodes, nodes)
         if self.terms["first"]:
             rows = rows + self._summed("first", nodes[:, :1], nodes)
-        return append_row(rows, self.q_last.weight[:, -1])
+        weights = self.q_last.weight[:, -self.scalars :].T if self.scalars else rows.new_zeros(rows.shape[2])
+        return append_row(rows, weights)
 
     def _city_queries(self, nodes: Tensor) -> Tensor:
         """One row for each current city and its placeholder, then as many for the first city."""
@@ -175,40 +180,81 @@ class Decoder(StepDecoder):
         return torch.cat([rows, self._summed("first", append_row(nodes, first), nodes)], dim=1)
 
     def query_index(self, context: Context, nodes: int) -> QueryIndex:
-        if context.load is not None:
-            extra_row = torch.full_like(context.current, nodes)
-            return QueryIndex(context.current, extra_row, context.load[..., None])
+        if self.has_depot:
+            extra_row, scalars = torch.full_like(context.current, nodes), context.scalars
+            scalars = (
+                torch.zeros_like(extra_row[..., None], dtype=torch.float32) if scalars is None else scalars
+            )
+            return QueryIndex(context.current, extra_row, scalars, context.node_values)
         has_first = bool(self.terms["first"])
         weight = torch.full_like(context.current, has_first, dtype=torch.float32)
-        return QueryIndex(context.current, context.first + has_first * (nodes + 1), weight[..., None])
+        return QueryIndex(
+            context.current, context.first + has_first * (nodes + 1), weight[..., None], context.node_values
+        )
 
     def situation(self, memory: Memory, index: QueryIndex) -> Situation:
         assert memory.currents is not None and memory.nodes is not None and memory.batch is not None
         if self.has_depot:
-            context = Context(index.row, torch.zeros_like(index.row), index.extra_weights[..., 0])
+            first, scalars = torch.zeros_like(index.row), index.extra_weights if self.scalars else None
         else:
-            context = Context(index.row, index.extra_row % memory.currents.shape[1], None)
+            first, scalars = index.extra_row % memory.currents.shape[1], None
+        context = Context(index.row, first, scalars, index.node_values)
         return Situation(take_rows(memory.currents, index.row), context, memory.nodes, memory.batch)
 
     def logits(self, memory: Memory, index: QueryIndex, allowed: Tensor) -> Tensor:
-        heads = self.settings.heads
-        attended = scaled_dot_product_attention(
-            split_heads(sum_rows(memory.queries, index), heads),
-            split_heads(memory.keys, heads),
-            split_heads(memory.values, heads),
-            attn_mask=allowed[:, None],
+        query, keys, values = (
+            split_heads(rows, self.settings.heads)
+            for rows in (sum_rows(memory.queries, index), memory.keys, memory.values)
         )
+        if self.node_state is None:
+            attended = scaled_dot_product_attention(query, keys, values, attn_mask=allowed[:, None])
+        else:
+            assert index.node_values is not None
+            amounts = pad(index.node_values, (0, 1)) if self.settings.regret else index.node_values
+            inner = memory.keys.shape[2]
+            on_key, on_value, on_logit_key = self.node_state.weight[:, 0].tensor_split([inner, 2 * inner])
+            attended = _attend_with_state(query, keys, values, allowed, amounts, on_key, on_value)
         glimpse = self.out(attended.transpose(1, 2).flatten(2))
         if type(self.glimpse) is not Glimpse:
             glimpse = self.glimpse(glimpse, self.situation(memory, index))
-        scores = glimpse @ memory.logit_keys.mT / math.sqrt(self.settings.width)
+        scores = glimpse @ memory.logit_keys.mT
+        if self.node_state is not None:
+            scores = torch.addcmul(scores, amounts, glimpse @ on_logit_key[:, None])
+        scores = scores / math.sqrt(self.settings.width)
         if memory.bias is not None:
             scores = scores + sum_rows(memory.bias, index)
         return torch.where(allowed, self.settings.logit_clip * scores.tanh(), -math.inf)
 
 
+def _attend_with_state(
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    allowed: Tensor,
+    amounts: Tensor,
+    on_key: Tensor,
+    on_value: Tensor,
+) -> Tensor:
+    """Attention in which action j has the key k_j + r_j on_key and the value v_j + r_j on_value.
+
+    The amounts r are (instance, trajectory, action). Both terms are of rank one, so no trajectory needs keys
+    of its own: score_j += r_j (q . on_key), and output += (sum_j a_j r_j) on_value.
+    """
+    heads, amounts = query.shape[1], amounts[:, None]
+    query = query / math.sqrt(query.shape[3])
+    along_key = (query * on_key.view(heads, 1, -1)).sum(dim=3, keepdim=True)
+    scores = (
+        (query @ keys.mT).addcmul_(amounts, along_key).add_(torch.where(allowed, 0.0, -math.inf)[:, None])
+    )
+    weights = scores.softmax(dim=3)
+    return torch.addcmul(
+        weights @ values, (weights * amounts).sum(dim=3, keepdim=True), on_value.view(heads, 1, -1)
+    )
+
+
 def append_row(rows: Tensor, row: Tensor) -> Tensor:
-    return torch.cat([rows, row.expand(len(rows), 1, -1)], dim=1)
+    """One (channel,) row, or several, after each instance's."""
+    return torch.cat([rows, row.expand(len(rows), len(row) if row.dim() == 2 else 1, -1)], dim=1)
 
 
 def sum_rows(table: Tensor, index: QueryIndex) -> Tensor:
@@ -217,10 +263,3 @@ def sum_rows(table: Tensor, index: QueryIndex) -> Tensor:
     for scalar, weight in enumerate(index.extra_weights.split(1, dim=-1)):
         total = total + weight * take_rows(table, index.extra_row + scalar)
     return total
-
-
-def take_rows(table: Tensor, index: Tensor) -> Tensor:
-    """(instance, row, channel) at (instance, trajectory). Whole rows copy faster than `gather`'s numbers."""
-    starts = table.shape[1] * torch.arange(len(table), device=index.device)
-    places = index + starts[:, None]
-    return table.flatten(0, 1).index_select(0, places.flatten()).view(*places.shape, table.shape[2])

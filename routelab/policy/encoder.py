@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention, silu
 
-from routelab.config.run import ModelSettings
+from routelab.config.run import ModelSettings, ProblemSettings
 from routelab.policy.building import build_part
 from routelab.policy.initialisation import scaled_linear
-from routelab.problems.base import Batch, Problem, pairwise_distances
+from routelab.problems.base import Batch, Problem
+from routelab.problems.batch import pairwise_distances
 
 NORM_EPSILON = 1e-5
 
@@ -170,10 +172,13 @@ def node_features(problem: Problem, settings: ModelSettings, batch: Batch) -> Te
 
 
 def count_added_features(problem: Problem, settings: ModelSettings) -> int:
+    random = np.random.default_rng(0)
+    points = random.random((1, 32, 2))
+    example = problem.instances(
+        points, problem.draw(points, random, ProblemSettings(size=32 - problem.depots))
+    )
     with torch.device("cpu"):
-        points = torch.rand(1, 32, 2, generator=torch.Generator().manual_seed(0))
-        demand = (torch.arange(32) > 0).int()[None] * problem.depots
-        return added_features(problem, settings, Batch(points, demand, torch.tensor([9]).int())).shape[-1]
+        return added_features(problem, settings, Batch.of(example)).shape[-1]
 
 
 class Embedding(nn.Module):

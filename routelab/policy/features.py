@@ -11,13 +11,11 @@ def plain(problem: Problem, batch: Batch) -> Tensor:
 
 
 def geometric(problem: Problem, batch: Batch) -> Tensor:
-    """The offset, distance and direction from the depot or else the centroid, and any demand."""
+    """The offset, distance and direction from the depot or else the centroid, and magnified fields."""
     offsets = from_centre(problem, batch)
     distance = offsets.norm(dim=2, keepdim=True)
-    features = [offsets, distance, 0.5 * offsets / distance.clamp(min=1e-6)]
-    if problem.depots:  # the problem's own share is small beside the coordinates
-        features.append(3 * (batch.demand / batch.capacity[:, None])[..., None])
-    return torch.cat(features, dim=2)
+    direction = 0.5 * offsets / distance.clamp(min=1e-6)
+    return torch.cat([offsets, distance, direction, problem.magnified_features(batch)], dim=2)
 
 
 def from_centre(problem: Problem, batch: Batch) -> Tensor:

@@ -30,17 +30,17 @@ class Glimpse(nn.Module):
 
 
 class Residual(Glimpse):
-    """Adds the current node and the load, as in ReLD (Huang et al., 2025)."""
+    """Adds the current node and the context's scalars, as in ReLD (Huang et al., 2025)."""
 
     def __init__(self, problem: Problem, model: ModelSettings) -> None:
         super().__init__(problem, model)
-        self.load = nn.Linear(1, model.width, bias=False) if problem.depots else None
+        self.load = nn.Linear(problem.scalars, model.width, bias=False) if problem.scalars else None
 
     def forward(self, attended: Tensor, situation: Situation) -> Tensor:
         glimpse = attended + situation.current
-        if self.load is None or situation.context.load is None:
+        if self.load is None or situation.context.scalars is None:
             return glimpse
-        loaded: Tensor = glimpse + self.load(situation.context.load[..., None])
+        loaded: Tensor = glimpse + self.load(situation.context.scalars)
         return loaded
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from routelab.config.run import ModelSettings
-from routelab.policy.decoder import StepDecoder, append_row, take_rows
+from routelab.policy.decoder import StepDecoder, append_row
 from routelab.policy.encoder import Embedding, count_added_features
 from routelab.problems.base import Context, Problem
+from routelab.problems.batch import take_rows
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """A problem's rules, an encoder and a decoder."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
@@ -34,8 +32,8 @@ class Policy(nn.Module):
         super().__init__()
         self.problem_name, self.problem_options = problem_name, problem_options or {}
         self.settings = settings
-        self.problem: Problem = settings.registry.find("problem", problem_name).bound(self.problem_options)()
-        self.rules: Rules[Any] = Regret(self.problem) if settings.regret else self.problem
+        self.problem: Problem = settings.registry.problem(problem_name, self.problem_options)
+        self.rules: Rules = Regret(self.problem) if settings.regret else self.problem
         part, prefixes = (
             settings.registry.find("policy", settings.policy),
             ["policy/encoder.", "policy/decoder."],

@@ -40,10 +40,10 @@ class FirstNode(QueryTerm):
 
 
 class LastNode(QueryTerm):
-    """With a depot, its last input is the load, which the decoder multiplies in at each move."""
+    """Its last inputs are the context's scalars, which the decoder multiplies in at each move."""
 
     def __init__(self, problem: Problem, model: ModelSettings) -> None:
-        super().__init__(problem, model, model.width + problem.depots)
+        super().__init__(problem, model, model.width + problem.scalars)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight[:, : input.shape[2]], self.bias)

@@ -1,98 +1,106 @@
 """What a routing problem is: pure transitions on tensors of fixed shape, with no host synchronisation."""
 
 from abc import abstractmethod
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from routelab.instances.types import Instances
-from routelab.problems.checker import checked_costs
+from routelab.instances.definition import Definition
+from routelab.problems.batch import Batch, take_legs
 
-
-class Batch(NamedTuple):
-    coordinates: Tensor  # (instance, node, 2) float32, in the unit square
-    demand: Tensor  # (instance, node) integer
-    capacity: Tensor  # (instance,) integer
-
-    @classmethod
-    def of(cls, instances: Instances, device: torch.device | str = "cpu") -> Self:
-        # Comparing loads is the costliest rule, and narrow integers compare fastest.
-        largest = int(instances.capacity.max())
-        integer = torch.int8 if largest < 2**7 else torch.int32 if largest < 2**31 else torch.int64
-        return cls(
-            torch.tensor(instances.unit_coordinates(), dtype=torch.float32, device=device),
-            torch.tensor(instances.demand, dtype=integer, device=device),
-            torch.tensor(instances.capacity, dtype=integer, device=device),
-        )
-
-    def distances(self) -> Tensor:
-        """(instance, node, node), in the unit square's units."""
-        return pairwise_distances(self.coordinates)
-
-
-def pairwise_distances(points: Tensor) -> Tensor:
-    x, y = points.unbind(2)
-    return torch.hypot(x[:, :, None] - x[:, None, :], y[:, :, None] - y[:, None, :])
-
-
-class State(NamedTuple):
-    """Partial tours. Every field but `unvisited` is (instance, trajectory)."""
-
-    unvisited: Tensor  # (instance, trajectory, node) bool
-    current: Tensor  # int64; the number of nodes before a tour has a first city
-    first: Tensor  # int64; the depot, or the first city, likewise
-    remaining: Tensor  # int64; customers or cities left
-    load: Tensor  # integer; capacity left, in the units of demand
+__all__ = ["Batch", "Context", "Problem", "Rules"]
 
 
 class Context(NamedTuple):
-    """What the decoder knows of a state. Each field is (instance, trajectory)."""
+    """What the decoder knows of a state."""
 
-    current: Tensor
-    first: Tensor
-    load: Tensor | None  # float32 share of the capacity left
-
-
-StateT = TypeVar("StateT")
+    current: Tensor  # (instance, trajectory) int64; the number of nodes before a tour has a first city
+    first: Tensor  # likewise: the depot, or the first city
+    scalars: Tensor | None = None  # (instance, trajectory, scalar) float32, such as the load left
+    node_values: Tensor | None = None  # (instance, trajectory, node) float32, such as the demand left
 
 
-class Rules(Protocol[StateT]):
-    """A finished trajectory keeps exactly one allowed action, which leaves its tour as it is."""
+class Rules(Protocol):
+    """A state is a named tuple of (instance, trajectory, ...) tensors, or of such tuples. None is changed.
 
-    def start(self, batch: Batch, trajectories: int) -> StateT: ...
+    A finished trajectory keeps exactly one allowed action, which leaves its tour as it is.
+    """
 
-    def allowed(self, batch: Batch, state: StateT) -> Tensor:
-        """(instance, trajectory, action) bool."""
+    @abstractmethod
+    def start(self, batch: Batch, trajectories: int) -> Any: ...
 
-    def step(self, batch: Batch, state: StateT, action: Tensor) -> StateT: ...
+    @abstractmethod
+    def allowed(self, batch: Batch, state: Any) -> Tensor:
+        """A new (instance, trajectory, action) bool tensor."""
 
-    def finished(self, state: StateT) -> Tensor: ...
+    @abstractmethod
+    def step(self, batch: Batch, state: Any, action: Tensor) -> Any: ...
 
-    def context(self, batch: Batch, state: StateT) -> Context: ...
+    @abstractmethod
+    def finished(self, state: Any) -> Tensor: ...
 
+    @abstractmethod
+    def context(self, batch: Batch, state: Any) -> Context: ...
+
+    @abstractmethod
     def max_moves(self, nodes: int) -> int: ...
 
+    def min_moves(self, nodes: int) -> int:
+        """Engines ask whether all tours are finished only after this many moves."""
+        return 1
+
+    @abstractmethod
     def path(self, actions: Tensor, nodes: int) -> Tensor:
         """The nodes that (instance, trajectory, move) actions pass, where a repeat means standing still."""
 
 
-class Problem(Rules[State]):
-    data: str  # the instances that it is posed on: "cvrp" or "tsp"
-    depots: int  # leading nodes that are not customers: 0 or 1
+class Problem(Definition, Rules):
     features: int  # of a customer
+    scalars = 0  # in the context; only a problem with a depot can have any
+    has_node_values = False  # in the context
 
     @abstractmethod
     def node_features(self, batch: Batch) -> Tensor:
-        """(instance, node, feature). A depot is embedded from the first two."""
+        """(instance, node, feature), led by the coordinates. A depot is embedded from those two alone."""
+
+    def magnified_features(self, batch: Batch) -> Tensor:
+        """(instance, node, feature): what `model.features: geometric` adds, at a size of about 1."""
+        return batch.coordinates[..., :0]
+
+    def prepare(self, batch: Batch) -> Batch:
+        """The batch that the rules get. It may add tables that no move changes, with `with_fields`."""
+        return batch
+
+    def max_visits(self, nodes: int) -> int:
+        """A bound on the moves to customers in one tour."""
+        return nodes
+
+    def path(self, actions: Tensor, nodes: int) -> Tensor:
+        return torch.nn.functional.pad(actions, (1, 0)) if self.depots else actions
+
+    def objective(self, batch: Batch, paths: Tensor) -> Tensor:
+        """The (instance, trajectory) costs that training minimises, of (instance, trajectory, stop) paths."""
+        return self.costs(batch.distances(), paths)
 
     def costs(self, distances: Tensor, paths: Tensor) -> Tensor:
-        """Of each closed (instance, trajectory, stop) path, from (instance, node, node) distances."""
-        edges = paths * distances.shape[1] + paths.roll(-1, 2)
-        return distances.flatten(1).gather(1, edges.flatten(1)).view_as(paths).sum(dim=2)
+        """What travelling each closed path costs, from (instance, node, node) distances."""
+        return take_legs(distances, paths, paths.roll(-1, 2)).sum(dim=2)
 
-    def check(self, instances: Instances, tours: NDArray[np.int64]) -> NDArray[np.float64]:
-        """The reported costs, from code that shares nothing with the rules. An infeasible tour raises."""
-        return checked_costs(instances, tours)
+
+def at_depot(batch: Batch, trajectories: int) -> tuple[Tensor, Tensor]:
+    """How most states start: all (instance, trajectory, node) unvisited, and the depot as current node."""
+    instances, nodes = batch.shape
+    depot = batch.coordinates.new_zeros((instances, trajectories), dtype=torch.int64)
+    return depot.new_ones((instances, trajectories, nodes), dtype=torch.bool), depot
+
+
+def sum_of_visited(values: Tensor, paths: Tensor) -> Tensor:
+    """(instance, trajectory) sums of (instance, node) values along paths. Standing still adds nothing."""
+    found = values.gather(1, paths.flatten(1)).view_as(paths)
+    return found[..., 0] + (found[..., 1:] * (paths[..., 1:] != paths[..., :-1])).sum(dim=2)
+
+
+def not_negative(room: Tensor) -> Tensor:
+    """It overwrites `room`, because a comparison that writes another type is not vectorised on a CPU."""
+    return room.ge_(0).bool()

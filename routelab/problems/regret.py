@@ -1,16 +1,19 @@
 """Adds to any problem one more action, which undoes the last move (Sun, Zheng and Wang, 2024)."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from routelab.problems.base import Batch, Context, Problem, State
+from routelab.problems.base import Batch, Context, Problem
 
 
 class RegretState(NamedTuple):
-    now: State
-    before: State  # one move ago
+    now: Any
+    before: Any  # one move ago
+    last: Tensor  # (instance, trajectory) the node last moved to
     streak: Tensor  # (instance, trajectory) customers in a row since a depot or a regret
     barred: Tensor  # (instance, trajectory) the node just undone, else the regret action
 
@@ -18,6 +21,13 @@ class RegretState(NamedTuple):
 def undone_moves(actions: Tensor, nodes: int) -> Tensor:
     """Which of the (instance, trajectory, move) actions the next one takes back."""
     return torch.nn.functional.pad(actions[..., 1:] == nodes, (0, 1))
+
+
+def _restored(regret: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    regret = regret.view(*regret.shape, *[1] * (new.dim() - 2))
+    if new.dtype == torch.bool:  # `where` is not vectorised on a CPU
+        return (new ^ old).bitwise_and_(regret).bitwise_xor_(new)
+    return torch.where(regret, old, new)
 
 
 class Regret:
@@ -28,27 +38,26 @@ class Regret:
 
     def start(self, batch: Batch, trajectories: int) -> RegretState:
         state = self.problem.start(batch, trajectories)
+        zeros = batch.coordinates.new_zeros((batch.shape[0], trajectories), dtype=torch.int64)
         # With a depot, regret also waits for four actions, the opening depot counted.
-        streak = torch.full_like(state.current, -self.problem.depots)
-        return RegretState(state, state, streak, torch.full_like(streak, batch.demand.shape[1]))
+        return RegretState(state, state, zeros, zeros - self.problem.depots, zeros + batch.nodes)
 
     def allowed(self, batch: Batch, state: RegretState) -> Tensor:
-        may_regret = (state.streak >= 2) & ~self.finished(state)
-        allowed = torch.cat([self.problem.allowed(batch, state.now), may_regret[..., None]], dim=2)
+        may_regret = ((state.streak >= 2) & ~self.finished(state))[..., None]
+        allowed = torch.cat([self.problem.allowed(batch, state.now), may_regret], dim=2)
         # Regret never follows regret, so this either bars the undone node or changes nothing.
-        return allowed.scatter_(2, state.barred[..., None], may_regret[..., None])
+        barred = state.barred[..., None]
+        allowed.scatter_(2, barred, may_regret)
+        # An undone move is made again if there is no other.
+        is_stuck = (allowed.byte().amax(dim=2, keepdim=True) == 0) & (barred != batch.nodes)
+        return allowed.scatter_(2, barred, may_regret | is_stuck)
 
     def step(self, batch: Batch, state: RegretState, action: Tensor) -> RegretState:
-        nodes = batch.demand.shape[1]
-        regret = action == nodes
-        node = torch.where(regret, state.now.current, action)
-        moved = self.problem.step(batch, state.now, node)
-        now = State(
-            moved.unvisited.scatter_(2, node[..., None], regret[..., None]),
-            *(torch.where(regret, old, new) for old, new in zip(state.before[1:], moved[1:], strict=True)),
-        )
+        regret = action == batch.nodes
+        node = torch.where(regret, state.last, action)
+        now = tree_map(partial(_restored, regret), state.before, self.problem.step(batch, state.now, node))
         streak = (state.streak + 1).masked_fill_(regret | (action < self.problem.depots), 0)
-        return RegretState(now, state.now, streak, torch.where(regret, node, nodes))
+        return RegretState(now, state.now, node, streak, torch.where(regret, node, batch.nodes))
 
     def finished(self, state: RegretState) -> Tensor:
         return self.problem.finished(state.now)
@@ -58,7 +67,10 @@ class Regret:
 
     def max_moves(self, nodes: int) -> int:
         # Each regret costs two moves, and follows a visit that is never undone.
-        return self.problem.max_moves(nodes) + 2 * nodes
+        return self.problem.max_moves(nodes) + 2 * self.problem.max_visits(nodes)
+
+    def min_moves(self, nodes: int) -> int:
+        return self.problem.min_moves(nodes)
 
     def path(self, actions: Tensor, nodes: int) -> Tensor:
         kept = torch.where(undone_moves(actions, nodes), actions.roll(1, 2), actions)

@@ -10,7 +10,8 @@ from routelab.engines.rollout import first_moves
 from routelab.errors import InputError
 from routelab.policy.encoder import added_features, node_features
 from routelab.policy.glimpses import Situation
-from routelab.problems.base import Batch, Problem
+from routelab.problems.base import Batch
+from routelab.problems.contract import check_problem, expect_shape
 from routelab.training.loss import Samples
 from routelab.training.trainer import Trainer
 
@@ -20,22 +21,7 @@ INSTANCES, TRAJECTORIES, SIZE = 2, 3, 6
 
 def check_part(part: Part, trainer: Trainer, batch: Batch) -> None:
     if part.kind in _CHECKS:
-        _CHECKS[part.kind](part, trainer, batch)
-
-
-def _expect(what: str, found: Any, axes: dict[str, int], *, may_be_one: tuple[str, ...] = ()) -> None:
-    shape = tuple(found.shape) if isinstance(found, torch.Tensor) else None
-    sizes = [(size, 1) if axis in may_be_one else (size,) for axis, size in axes.items()]
-    if (
-        shape is None
-        or len(shape) != len(axes)
-        or any(n not in fits for n, fits in zip(shape, sizes, strict=True))
-    ):
-        wanted = ", ".join(f"{axis} {size}" + " or 1" * (axis in may_be_one) for axis, size in axes.items())
-        got = f"a {type(found).__name__}" if shape is None else f"shape {shape}"
-        raise InputError(
-            f"{what} returned {got}, not " + (f"a tensor of ({wanted})" if axes else "a scalar tensor")
-        )
+        _CHECKS[part.kind](part, trainer, trainer.policy.problem.prepare(batch))
 
 
 def _tours(**more: int) -> dict[str, int]:
@@ -43,30 +29,11 @@ def _tours(**more: int) -> dict[str, int]:
 
 
 def _embeddings(trainer: Trainer, batch: Batch) -> torch.Tensor:
-    return torch.randn(*batch.demand.shape, trainer.settings.model.width)
+    return torch.randn(*batch.shape, trainer.settings.model.width)
 
 
 def _problem(part: Part, trainer: Trainer, batch: Batch) -> None:
-    problem, nodes = trainer.policy.problem, batch.demand.shape[1]
-    if type(problem).costs is not Problem.costs and type(problem).check is Problem.check:
-        raise InputError("it changes costs but not check, so it would be scored on another objective")
-    features = {"instances": INSTANCES, "nodes": nodes, "features": problem.features}
-    _expect("node_features", problem.node_features(batch), features)
-    state, actions = problem.start(batch, TRAJECTORIES), []
-    for _ in range(problem.max_moves(nodes)):
-        allowed = problem.allowed(batch, state)
-        _expect("allowed", allowed, _tours(nodes=nodes))
-        if allowed.dtype != torch.bool or not allowed.any(dim=2).all():
-            raise InputError("allowed must be a bool tensor that leaves every trajectory a move")
-        context = problem.context(batch, state)
-        for name in ("current", "first", "load") if problem.depots else ("current", "first"):
-            _expect(f"context's {name}", getattr(context, name), _tours())
-        actions.append(allowed.byte().argmax(dim=2))
-        state = problem.step(batch, state, actions[-1])
-    if not problem.finished(state).all():
-        raise InputError("a tour is unfinished after max_moves")
-    paths = problem.path(torch.stack(actions, dim=2), nodes)
-    _expect("costs", problem.costs(torch.rand(INSTANCES, nodes, nodes), paths), _tours())
+    check_problem(trainer.policy.problem, settings=trainer.settings.problem)
 
 
 def _policy(part: Part, trainer: Trainer, batch: Batch) -> None:
@@ -80,10 +47,10 @@ def _policy(part: Part, trainer: Trainer, batch: Batch) -> None:
         state = policy.rules.step(batch, state, first_moves(policy, batch, range(TRAJECTORIES)))
     features = node_features(policy.problem, policy.settings, batch)
     memory = policy.decoder.prepare(trainer.engine.encode(policy.encoder, features), batch)
-    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
+    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.nodes)
     allowed = policy.rules.allowed(batch, state)
     logits = policy.decoder.logits(memory, index, allowed)
-    _expect("logits", logits, _tours(actions=allowed.shape[2]))
+    expect_shape("logits", logits, _tours(actions=allowed.shape[2]))
     if not logits[~allowed].isneginf().all():
         raise InputError("logits must be minus infinity where a move is not allowed")
 
@@ -93,20 +60,20 @@ def _encoder(part: Part, trainer: Trainer, batch: Batch) -> None:
     if trainer.settings.model.layers and trainer.settings.model.policy == "attention":
         features = node_features(policy.problem, policy.settings, batch)
         encoded = policy.encoder.get_submodule("layers.0")(nodes, features)
-        _expect(part.name, encoded, dict(zip(("instances", "nodes", "width"), nodes.shape, strict=True)))
+        expect_shape(part.name, encoded, dict(zip(("instances", "nodes", "width"), nodes.shape, strict=True)))
 
 
 def _query_term(part: Part, trainer: Trainer, batch: Batch) -> None:
     nodes, term = _embeddings(trainer, batch), _in_decoder(trainer, part, part.name)
     candidates = nodes.repeat(1, 2, 1)
     axes = {"instances": INSTANCES, "candidates": candidates.shape[1], "inputs": term.in_features}
-    _expect("describe", term.describe(candidates, nodes), axes, may_be_one=("candidates",))
+    expect_shape("describe", term.describe(candidates, nodes), axes, may_be_one=("candidates",))
 
 
 def _features(part: Part, trainer: Trainer, batch: Batch) -> None:
     found = added_features(trainer.policy.problem, trainer.settings.model, batch)
-    axes = {"instances": INSTANCES, "nodes": batch.demand.shape[1], "features": found.shape[-1]}
-    _expect(part.name, found, axes)
+    axes = {"instances": INSTANCES, "nodes": batch.nodes, "features": found.shape[-1]}
+    expect_shape(part.name, found, axes)
 
 
 def _in_decoder(trainer: Trainer, part: Part, name: str) -> Any:
@@ -121,16 +88,14 @@ def _glimpse(part: Part, trainer: Trainer, batch: Batch) -> None:
     state = problem.step(batch, state, problem.allowed(batch, state).byte().argmax(dim=2))
     attended, current = torch.randn(2, *axes.values())
     situation = Situation(current, problem.context(batch, state), _embeddings(trainer, batch), batch)
-    _expect(part.name, _in_decoder(trainer, part, "glimpse")(attended, situation), axes)
+    expect_shape(part.name, _in_decoder(trainer, part, "glimpse")(attended, situation), axes)
 
 
 def _logit_bias(part: Part, trainer: Trainer, batch: Batch) -> None:
     bias = _in_decoder(trainer, part, "logit_bias")(_embeddings(trainer, batch), batch)
     if bias is not None:
-        axes = {"instances": INSTANCES} | dict.fromkeys(
-            ("current nodes", "next nodes"), batch.demand.shape[1]
-        )
-        _expect(part.name, bias, axes, may_be_one=("instances", "current nodes"))
+        axes = {"instances": INSTANCES} | dict.fromkeys(("current nodes", "next nodes"), batch.nodes)
+        expect_shape(part.name, bias, axes, may_be_one=("instances", "current nodes"))
         if not bias.isfinite().all():
             raise InputError(
                 f"{part.name} returned values that are not finite; a node's distance to itself is 0"
@@ -140,11 +105,11 @@ def _logit_bias(part: Part, trainer: Trainer, batch: Batch) -> None:
 def _baseline(part: Part, trainer: Trainer, batch: Batch) -> None:
     values = trainer.baseline.estimate(batch, torch.rand(INSTANCES, TRAJECTORIES)).values
     if values.dim():
-        _expect("estimate", values, _tours(), may_be_one=("instances", "trajectories"))
+        expect_shape("estimate", values, _tours(), may_be_one=("instances", "trajectories"))
 
 
 def _loss(part: Part, trainer: Trainer, batch: Batch) -> None:
-    _expect(part.name, trainer.loss(Samples(*torch.rand(3, INSTANCES, TRAJECTORIES))), {})
+    expect_shape(part.name, trainer.loss(Samples(*torch.rand(3, INSTANCES, TRAJECTORIES))), {})
 
 
 _CHECKS: dict[str, Callable[[Part, Trainer, Batch], None]] = {

@@ -203,11 +203,12 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
         if twin is not test:
             raise study.document.error(("test", position), f"this repeats the test '{twin.title}'")
         for arm in study.arms:
-            if (problem := arm.settings.problem.data) != dataset.problem:
-                cause = (
-                    f"{test.data} holds {dataset.problem} data, but the arm '{arm.name}' solves the {problem}"
-                )
-                raise study.document.error(("test", position, "data"), cause)
+            problem = arm.settings.problem.definition
+            if not problem.solves(dataset.problem):
+                cause = f"{test.data} holds {dataset.problem} data, but the arm '{arm.name}' solves the"
+                raise study.document.error(("test", position, "data"), f"{cause} {problem.name}")
+            if fault := problem.decoding_fault(test):
+                raise study.document.error(("test", position, "decode"), fault)
         notices += [f"left out of '{test.title}': {refusal}" for refusal in dataset.refused] + dataset.notices
 
     tuned = study.search.arms if study.search else {}

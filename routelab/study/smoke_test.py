@@ -112,7 +112,8 @@ def _check_policy_file(trainer: Trainer, path: Path) -> None:
     save_policy(trainer.policy, path)
     policy = load_policy(path, trainer.settings.registry).to(trainer.device)
     instances = generate(trainer.settings.problem, 0, "smoke test", 0, INSTANCES)
-    decoding = Decoding() if trainer.settings.model.first_move == "forced" else Decoding(decode="greedy")
+    is_forced = trainer.settings.model.first_move == "forced"
+    decoding = Decoding(decode=policy.problem.default_decode if is_forced else "greedy")
     loaded, trained = (
         solve(each, instances, decoding, engine=trainer.engine.name) for each in (policy, trainer.policy)
     )

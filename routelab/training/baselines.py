@@ -114,14 +114,11 @@ class GreedyRollout(Exponential):
             return super().estimate(batch, costs)
         forced = self.settings.model.first_move == "forced"
         starts = range(costs.shape[1] if forced else 1)
-        size = self.engine.microbatch_size(
-            self.settings.model, batch.demand.shape[1], len(starts), costs.device
-        )
+        size = self.engine.microbatch_size(self.settings.model, batch.nodes, len(starts), costs.device)
         values = []
-        for fields in zip(*(field.split(size) for field in batch), strict=True):
-            microbatch = Batch(*fields)
+        for microbatch in batch.split(size):
             paths = roll_out(self.engine, self.frozen, microbatch, starts, forced=forced).paths
-            values.append(self.frozen.problem.costs(microbatch.distances(), paths))
+            values.append(self.frozen.problem.objective(microbatch, paths))
         return Estimate(torch.cat(values))
 
     def after_step(self, policy: Policy, progress: float) -> None:

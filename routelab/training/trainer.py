@@ -161,7 +161,8 @@ class Trainer:
         problem = batch_problem(self.settings, self.seed, self.instances_seen, self.progress)
         instances = generate(problem, self.seed, "train", numbers.start, len(part))
         keys = instance_keys(self.seed, "train", numbers).to(self.device)
-        inputs = (keys, *Batch.of(instances, self.device))
+        batch = Batch.of(instances, self.device)
+        inputs, self._field_names = (keys, batch.coordinates, *batch.fields.values()), list(batch.fields)
         while True:
             size = self._microbatch_size(len(part), instances.nodes)
             try:
@@ -192,15 +193,16 @@ class Trainer:
         else:
             self._sums += self.engine.repeat(work, (share, self.baseline.needs_whole_batch), *microbatch)
 
-    def _microbatch_sums(self, share: float, keys: Tensor, *fields: Tensor) -> Tensor:
+    def _microbatch_sums(self, share: float, keys: Tensor, points: Tensor, *fields: Tensor) -> Tensor:
         """The part of the gradient and of the totals that comes from this share of the batch."""
-        batch, trajectories, train = Batch(*fields), range(self.settings.trajectories), self.settings.train
-        nodes, draws = batch.demand.shape[1], KeyedDraws(keys, trajectories)
+        batch = Batch(points, dict(zip(self._field_names, fields, strict=True)))
+        trajectories, train = range(self.settings.trajectories), self.settings.train
+        nodes, draws = batch.nodes, KeyedDraws(keys, trajectories)
         forced = self.settings.model.first_move == "forced"
         rollout = roll_out(
             self.engine, self.policy, batch, trajectories, forced=forced, draws=draws, may_regret=True
         )
-        costs = self.policy.problem.costs(batch.distances(), rollout.paths)
+        costs = self.policy.problem.objective(batch, rollout.paths)
         estimate = self.baseline.estimate(batch, costs)
         likelihood = log_likelihood(rollout, nodes, train)
         advantages = costs - estimate.values.detach()

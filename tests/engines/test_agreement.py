@@ -47,7 +47,7 @@ models = st.builds(
 
 
 def sample(engine, policy, batch, trajectories, seed):
-    draws = Draws(seed, "test", range(len(batch.demand)), range(trajectories), CPU)
+    draws = Draws(seed, "test", range(batch.shape[0]), range(trajectories), CPU)
     forced = policy.settings.first_move == "forced"
     runner = make_engine(engine, CPU)
     return roll_out(runner, policy, batch, range(trajectories), forced=forced, draws=draws, may_regret=True)
@@ -81,7 +81,7 @@ def test_engines_agree_on_tours_likelihoods_and_gradients(threads, problem, mode
         for parameter in policy.decoder.logit_bias.parameters():  # they start at zero
             torch.nn.init.normal_(parameter, std=0.1, generator=torch.Generator().manual_seed(seed))
         rollout = sample(engine, policy, batch, trajectories, seed)
-        likelihood = log_likelihood(rollout, batch.demand.shape[1], TrainSettings(regret_weight=0.5))
+        likelihood = log_likelihood(rollout, batch.nodes, TrainSettings(regret_weight=0.5))
         parameters = list(policy.parameters())
         gradients = torch.autograd.grad((weights * likelihood).sum(), parameters, materialize_grads=True)
         results.append((rollout.actions, likelihood, torch.cat([g.flatten() for g in gradients])))

@@ -37,7 +37,7 @@ def built_kernels(patch, capability, nodes, trajectories, precision, greedy=Fals
     patch.setattr(triton.JITFunction, "run", build)
     policy, engine = Policy("cvrp", ModelSettings(layers=1, **model)), CudaEngine(precision)
     embeddings = engine.encode(policy.encoder, torch.zeros(1, nodes, 3))
-    batch = Batch(torch.rand(1, nodes, 2), torch.ones(1, nodes), torch.ones(1))
+    batch = Batch(torch.rand(1, nodes, 2), {})
     moves = engine.moves(policy.decoder, embeddings, batch, RolloutPlan(trajectories, 64, nodes))
     node, draw = torch.zeros(1, trajectories, dtype=torch.int64), torch.zeros(1, trajectories)
     index = policy.decoder.query_index(Context(node, node, draw), nodes)

@@ -12,7 +12,6 @@ from routelab.engines.base import RolloutPlan
 from routelab.engines.catalogue import make_engine
 from routelab.engines.rollout import roll_out
 from routelab.evaluation.foreign import translate
-from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
 from routelab.training.loss import Reinforce, Samples, log_likelihood
@@ -64,7 +63,9 @@ def trace(request, device):
     policy.load_state_dict(weights)
     points = arrays["coordinates"]
     demand = arrays.get("demand", np.zeros(points.shape[:2], int))
-    batch = Batch.of(Instances(problem, points, demand, np.full(2, arrays.get("capacity", 1))), device)
+    batch = Batch.of(
+        policy.problem.instances(points, {"demand": demand, "capacity": arrays.get("capacity")}), device
+    )
     found = {name: torch.tensor(array, device=device) for name, array in arrays.items() if "/" not in name}
     # Our actions leave out the opening depot.
     for name in ("actions", "greedy_actions"):
@@ -96,7 +97,7 @@ def same_moves(actions, recorded):
 @cases()
 def test_masks_and_probabilities(trace, engine):
     policy, batch, rules = trace.policy, trace.batch, trace.policy.rules
-    nodes = batch.demand.shape[1]
+    nodes = batch.nodes
     with torch.no_grad():
         embeddings = engine.encode(policy.encoder, policy.problem.node_features(batch))
         moves = engine.moves(policy.decoder, embeddings, batch, RolloutPlan(20, 100, trace.allowed.shape[3]))
@@ -122,7 +123,7 @@ def test_costs_loss_and_gradients(trace, engine):
     assert same_moves(rollout.actions, trace.actions)
     costs = trace.policy.problem.costs(trace.batch.distances(), rollout.paths)
     torch.testing.assert_close(costs, trace.cost)
-    likelihood = log_likelihood(rollout, trace.batch.demand.shape[1], TrainSettings())
+    likelihood = log_likelihood(rollout, trace.batch.nodes, TrainSettings())
     loss = Reinforce(TrainSettings())(Samples(costs, costs - costs.mean(dim=1, keepdim=True), likelihood))
     # A cost's last bit, 1e-6, is multiplied by log-likelihoods near -100.
     torch.testing.assert_close(loss, trace.loss, atol=2e-4, rtol=0)

@@ -10,8 +10,8 @@ from routelab.instances.cost_tables import read_costs
 from routelab.instances.datasets import load_dataset
 from routelab.instances.solutions import read_solution
 from routelab.problems.base import Batch
-from routelab.problems.cvrp import Cvrp
-from routelab.problems.tsp import Tsp
+from routelab.problems.cvrp.rules import Cvrp
+from routelab.problems.tsp.rules import Tsp
 
 WRONG = {
     "B-n50-k8": "repeats node 2 and omits node 3",

@@ -35,7 +35,7 @@ def test_a_folder_lists_what_it_refuses_and_keeps_the_rest(folder):
 
 def test_a_folder_of_both_problems_needs_a_policy_to_choose(folder):
     np.savez(folder / "cities.npz", locs=np.zeros((1, 3, 2)))
-    with pytest.raises(InputError, match="both TSP and CVRP"):
+    with pytest.raises(InputError, match="both cvrp and tsp"):
         load_dataset(str(folder))
     assert load_dataset(str(folder), problem="tsp").names == ["cities/0"]
     with pytest.raises(InputError, match=r"(?s)every file was refused.*OTHER\.VRP.*policy is for tsp"):

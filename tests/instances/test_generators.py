@@ -20,7 +20,7 @@ problems = st.builds(
 def test_a_stream_does_not_depend_on_how_it_is_cut(problem, seed, start, count):
     whole, piece = generate(problem, seed, "train", 0, 350), generate(problem, seed, "train", start, count)
     assert np.array_equal(piece.coordinates, whole.coordinates[start : start + count])
-    assert np.array_equal(piece.demand, whole.demand[start : start + count])
+    assert all(np.array_equal(piece.fields[n], v[start : start + count]) for n, v in whole.fields.items())
     assert whole.coordinates.min() >= 0 and whole.coordinates.max() <= 1
 
 
@@ -50,8 +50,7 @@ def test_standard_sets_equal_the_published_files(public_data, problem, file):
     [ours] = load_dataset(f"standard:{problem}20").parts
     [theirs] = load_dataset(str(public_data / "rl4co_npz" / f"{file}_test_seed1234.npz")).parts
     assert np.array_equal(ours.instances.coordinates.astype(np.float32), theirs.instances.coordinates)
-    assert np.array_equal(ours.instances.demand, theirs.instances.demand)
-    assert np.array_equal(ours.instances.capacity, theirs.instances.capacity)
+    assert all(np.array_equal(v, theirs.instances.fields[n]) for n, v in ours.instances.fields.items())
 
 
 @pytest.mark.parametrize("spec", ["standard:cvrp20", "mixed:tsp7"])

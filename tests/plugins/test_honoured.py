@@ -300,7 +300,7 @@ DEAD_END = """
 @plugins.problem("mine")
 class Mine(plugins.Tsp):
     def allowed(self, batch, state):
-        is_small = batch.demand.shape[1] < 7  # as in the smoke test
+        is_small = batch.nodes in (6, 20)  # as in the smoke test
         return super().allowed(batch, state) & ((state.remaining != 2) | is_small)[..., None]
 """
 
@@ -319,17 +319,17 @@ def test_a_dead_end_fails_the_run_and_names_the_problem(engine, decode):
         )
 
 
-def test_a_forced_first_move_that_the_problem_bars_is_refused():
+def test_a_forced_first_move_is_one_that_the_problem_allows():
     source = """
     @plugins.problem("mine")
     class Mine(plugins.Tsp):
         def allowed(self, batch, state):
-            is_first = (state.remaining == batch.demand.shape[1])[..., None]
-            return super().allowed(batch, state) & ~(is_first & (torch.arange(batch.demand.shape[1]) > 0))
+            is_first = (state.remaining == batch.nodes)[..., None]
+            return super().allowed(batch, state) & ~(is_first & (torch.arange(batch.nodes) > 0))
     """
-    with pytest.raises(InputError, match="bars a first move that is forced"):
-        settings_with(written(source), "problem.name=mine")
-    assert trained(settings_with("mine.py", "problem.name=mine", "model.first_move=chosen")).gradient.any()
+    settings = settings_with(written(source), "problem.name=mine")
+    found = solve(trained(settings, 1).policy, generate(settings.problem, 0, "test", 0, 4), Decoding())
+    assert not found.tours[:, 0].any()
 
 
 def test_a_plug_in_wins_over_a_built_in_part_of_its_name():

@@ -9,7 +9,6 @@ from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate
-from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.study.plan import plan_run, plan_study
 from routelab.training.loop import train
@@ -82,7 +81,7 @@ def test_an_open_route_does_not_pay_for_the_way_back():
     settings = settings_with("open_routes.py", "problem.name=open_cvrp")
     problem = Policy("open_cvrp", settings.model).problem
     points, tour = np.array([[[0.0, 0], [3, 0], [3, 4], [0, 1]]]), np.array([[0, 1, 2, 0, 3, 0]])
-    instances = Instances("cvrp", points, np.array([[0, 1, 1, 1]]), np.array([2]))
+    instances = problem.instances(points, {"demand": [[0, 1, 1, 1]], "capacity": 2})
     matrix = torch.cdist(torch.tensor(points), torch.tensor(points))
     assert problem.check(instances, tour)[0] == problem.costs(matrix, torch.tensor(tour)[None]).item() == 8
 
@@ -185,19 +184,19 @@ def test_the_pointer_network_learns_and_keeps_each_beams_state(regret, tmp_path)
             '@plugins.problem("mine")\nclass Mine(plugins.Tsp):\n'
             "    def allowed(self, batch, state):\n        return torch.ones_like(state.unvisited)",
             "problem.name=mine",
-            r"line 3: .*the tour of instance 0",
+            r"line 3: allowed must leave a finished trajectory exactly one move",
         ),
         (
             '@plugins.problem("mine")\nclass Mine(plugins.Cvrp):\n    def context(self, batch, state):\n'
             "        return plugins.Context(state.current, state.first, batch.capacity[:, None] / 50)",
             "problem.name=mine",
-            r"line 3: context's load returned shape \(2, 1\)",
+            r"line 3: the context now holds .* \(CHANGELOG",
         ),
         (
             '@plugins.problem("mine")\nclass Mine(plugins.Cvrp):\n    def costs(self, distances, paths):\n'
             "        return 2 * super().costs(distances, paths)",
             "problem.name=mine",
-            r"line 3: it changes costs but not check",
+            r"line 3: a tour costs .* in training and .* by check",
         ),
         (EVERY_KIND, "model.options.blur.dropuot=0", r"unknown key\. Did you mean dropout"),
         (EVERY_KIND, "model.options.blur.dropout=some", r"dropout: expected a number"),

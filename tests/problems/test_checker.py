@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 
 from routelab.config.run import ProblemSettings
 from routelab.instances.generators import generate
-from routelab.instances.types import Instances
 from routelab.problems.checker import InfeasibleTour, checked_costs
+from routelab.problems.cvrp.definition import CvrpDefinition
+from routelab.problems.tsp.definition import TspDefinition
 
 RECTANGLE = np.array([[[0.0, 0], [3, 0], [3, 4], [0, 4]]])
-CVRP = Instances("cvrp", RECTANGLE, np.array([[0, 4, 6, 1]]), np.array([10]))
-TSP = Instances("tsp", RECTANGLE, np.zeros((1, 4), np.int64), np.array([1]))
+CVRP = CvrpDefinition().instances(RECTANGLE, {"demand": [[0, 4, 6, 1]], "capacity": 10})
+TSP = TspDefinition().instances(RECTANGLE, {})
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_infeasible_tours_raise(instances, tour, cause):
 
 @pytest.mark.parametrize(("rule", "leg"), [("exact", 2.5), ("EUC_2D", 3), ("CEIL_2D", 3), ("ATT", 1)])
 def test_distance_rules_round_a_half_up(rule, leg):
-    pair = Instances("tsp", np.array([[[0, 0], [1.5, 2]]]), np.zeros((1, 2), np.int64), np.array([1]), rule)
+    pair = TspDefinition().instances(np.array([[[0, 0], [1.5, 2]]]), {}, rule)
     assert checked_costs(pair, np.array([[0, 1]]))[0] == 2 * leg
 
 

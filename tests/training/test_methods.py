@@ -112,7 +112,7 @@ def test_a_switch_leaves_the_other_starting_values_alone(switch):
 
 def test_a_logit_bias_is_the_log_distance_and_survives_two_nodes_at_one_point():
     policy = starting_policy(tiny(model={"logit_bias": "log_distance"}), 0)
-    batch = Batch(torch.tensor([[[0, 0], [0.3, 0.4], [0.3, 0.4]]]), torch.ones(1, 3), torch.ones(1))
+    batch = Batch(torch.tensor([[[0, 0], [0.3, 0.4], [0.3, 0.4]]]), {})
     bias = policy.decoder.logit_bias(None, batch)
     assert bias[0, 0, 1] == pytest.approx(math.log(2)) and bias.isfinite().all()
 

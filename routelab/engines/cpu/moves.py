@@ -131,7 +131,7 @@ class CpuMoves:
         shape, scalars = allowed.shape[:2], index.extra_weights.shape[-1]
         fields = (
             (field if field.shape == wanted else field.expand(wanted)).contiguous()
-            for field, wanted in zip(index, (shape, shape, (*shape, scalars)), strict=True)
+            for field, wanted in zip(index[:3], (shape, shape, (*shape, scalars)), strict=True)
         )
         if self.is_recorded and self.records is _NO_RECORDS:
             self._start_records(scalars)

@@ -48,7 +48,7 @@ class _Routine:
 
 
 def _view(policy: Policy, batch: Batch, state: Any) -> View:
-    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
+    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.nodes)
     return View(index.row, index.extra_row, index.extra_weights, packed(policy.rules.allowed(batch, state)))
 
 
@@ -120,7 +120,8 @@ class CudaEngine(Engine):
             moves.made.add_(BLOCK)
             done.copy_(policy.rules.finished(state).all())
 
-        loop = Loop(least=cdiv(batch.demand.shape[1] - made, BLOCK), most=cdiv(count, BLOCK), done=done)
+        least = max(policy.rules.min_moves(batch.nodes) - made, 1)
+        loop = Loop(least=cdiv(least, BLOCK), most=cdiv(count, BLOCK), done=done)
         check = partial(check_ending, policy, moves.dead_end, carried[0])
         if self._routine and self._routine.recording:
             self._routine.recording.add_loop(loop, block)

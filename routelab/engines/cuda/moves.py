@@ -136,12 +136,12 @@ class CudaMoves:
         if self.made == self.capacity:
             raise IndexError("a rollout went past its problem's max_moves")
         draws = None if draw is None else draw.contiguous().expand(2, -1, -1)  # a stride of 0
-        action = self.choose_ahead(View(*index, packed(allowed)), draws, 0)
+        action = self.choose_ahead(View(*index[:3], packed(allowed)), draws, 0)
         self.made += 1
         return action
 
     def log_probabilities(self, index: QueryIndex, allowed: Tensor) -> Tensor:
-        self.choose_ahead(View(*index, packed(allowed)), None, 0)
+        self.choose_ahead(View(*index[:3], packed(allowed)), None, 0)
         slot = (self.made % self.known["slots"]).view(1)
         logits, norms = (self.known[name].index_select(1, slot)[:, 0] for name in ("logits", "logit_norms"))
         log_probabilities: Tensor = logits[..., : self.plan.choices] - norms[..., None]

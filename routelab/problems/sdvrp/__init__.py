@@ -1,0 +1,1 @@
+"""The CVRP with split deliveries."""

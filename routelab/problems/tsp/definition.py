@@ -1,0 +1,19 @@
+"""The TSP's instances and checker."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routelab.instances.definition import Definition
+from routelab.instances.types import Instances
+from routelab.problems.checker import Tours
+
+
+class TspDefinition(Definition):
+    data = "tsp"
+    depots = 0
+
+    def check(self, instances: Instances, tours: NDArray[np.int64]) -> NDArray[np.float64]:
+        """A tour lists each city once."""
+        found = Tours(instances, tours)
+        found.require_visits()
+        return found.lengths()
