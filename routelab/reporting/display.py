@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from routelab.reporting.presentation import MEASURES, Row, best_arm, objective, presented
+from routelab.reporting.presentation import Row, best_arm, objective, presented
 from routelab.reporting.results import Results
 from routelab.reporting.searches import spent_share, value_text
 from routelab.reporting.text_table import NOTHING, TextTable, decimals, number, p_text, seconds, with_interval
@@ -43,17 +43,17 @@ def _method(manifest: Manifest, compared: list[Row]) -> str:
 def result_table(results: Results, test: str) -> TextTable:
     manifest, arms = results.manifest, presented(results, "arms", test)
     compared = {row["arm"]: row for row in presented(results, "comparisons", test)}
-    measure, worth = MEASURES[arms[0]["measure"]], objective(manifest)
+    measure, worth = arms[0]["measure"], objective(manifest)
     places = decimals(
         row[column] for row in compared.values() for column in ("difference", "ci_low", "ci_high")
     )
     rows = []
     for arm, planned in zip(arms, manifest.arms, strict=True):
         spread = "" if arm["deviation"] is None else f" ± {arm['deviation']:.{places}f}"
-        result = number(arm[measure.name], f".{places}f") + spread
+        result = number(arm["result"], f".{places}f") + spread
         cells = [arm["label"], f"{arm['seeds']}/{len(planned.run_keys)}", seconds(arm["train_seconds"])]
         if measure != worth:
-            cells.append(number(arm[worth.name], ".4f" if abs(arm["cost"] or 0) < 100 else ".1f"))
+            cells.append(number(arm["objective"], ".4f" if abs(arm["cost"] or 0) < 100 else ".1f"))
         if row := compared.get(arm["arm"]):
             difference = with_interval(row["difference"], row["ci_low"], row["ci_high"], places)
             rows.append([*cells, result, difference, p_text(row["p_adjusted"]), verdict_text(row)])
@@ -102,7 +102,7 @@ def shares_table(results: Results, test: str) -> TextTable:
 
 def effects_table(results: Results, test: str) -> TextTable:
     rows = presented(results, "effects", test)
-    improvement = "Negative" if MEASURES[rows[0]["measure"]].sign > 0 else "Positive"
+    improvement = "Negative" if rows[0]["measure"].sign > 0 else "Positive"
     return TextTable(
         title="Effects of the factors",
         columns=["Effect", "Seeds", _interval_title("Estimate", rows), "p", "Verdict"],
@@ -119,7 +119,8 @@ def budgets_table(results: Results, test: str) -> TextTable:
     rows = presented(results, "budgets", test)
     return TextTable(
         title=RichText(
-            f"Differences in {rows[0]['measure']} at equal budgets, on ", Names(results.manifest).test(test)
+            f"Differences in {rows[0]['measure'].name} at equal budgets, on ",
+            Names(results.manifest).test(test),
         ),
         columns=["Variant", "Budget", "Seeds", _interval_title("Difference", rows), "p", "Verdict"],
         align="lrrrrl",
@@ -147,7 +148,7 @@ def policies_table(results: Results) -> TextTable:
             [
                 run["label"],
                 str(run["seed"]),
-                number(run[f"validation_{worth}"], ".4f"),
+                number(run["validation_objective"], ".4f"),
                 run["policy"] or NOTHING,
             ]
             for run in presented(results, "runs")

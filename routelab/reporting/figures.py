@@ -23,7 +23,7 @@ from routelab.instances.drawing import draw_tour
 from routelab.reporting.display import verdict_text
 from routelab.reporting.evidence import PlannedRun
 from routelab.reporting.formats import one_line
-from routelab.reporting.presentation import MEASURES, Measure, Row
+from routelab.reporting.presentation import COST, Measure, Row
 from routelab.study.names import Span, spans_of
 
 Curve = dict[str, NDArray[np.float64]]
@@ -113,7 +113,7 @@ def forest(comparisons: list[Row], effects: list[Row], margin: float | None) -> 
     if effects:
         named = [(row["label"], row["estimate"], row) for row in effects]
         groups.append(("Effects of the factors", named))
-    measure = MEASURES[comparisons[0]["measure"]]
+    measure = comparisons[0]["measure"]
     sizes = [len(rows) for _, rows in groups]
     figure = Figure((WIDTH, 0.5 + 0.4 * len(groups) + 0.34 * sum(sizes)), layout="constrained")
     panels = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=sizes)[:, 0]
@@ -139,7 +139,7 @@ def forest(comparisons: list[Row], effects: list[Row], margin: float | None) -> 
 def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
     """Every seed's result, joined across arms: parallel lines mean that pairing removes the noise."""
     measure = scores[0]["measure"]
-    values = {(row["seed"], row["arm"]): row[measure] for row in scores}
+    values = {(row["seed"], row["arm"]): row["result"] for row in scores}
     figure = Figure((WIDTH, 1.0 + 0.34 * len(arms)), layout="constrained")
     axes = figure.subplots()
     seeds = list(dict.fromkeys(row["seed"] for row in scores))
@@ -152,7 +152,7 @@ def seed_points(scores: list[Row], arms: Sequence[str]) -> Figure:
         figure.legend(loc="outside upper right", ncols=len(seeds), frameon=False)
     labels = {row["arm"]: row["label"] for row in scores}
     _name_rows(axes, [labels[arm] for arm in arms])
-    axes.set_xlabel(f"mean {MEASURES[measure].title.lower()}")
+    axes.set_xlabel(f"mean {measure.title.lower()}")
     return figure
 
 
@@ -168,12 +168,12 @@ def budget_courses(variants: dict[str, list[Row]]) -> Figure:
         )
         axes.errorbar(places, mean, [mean - low, high - mean], label=label(name, 56), **arm_style(number + 1))
     axes.set_xticks(range(len(rows)), [row["budget_text"] for row in rows])
-    axes.set(xlabel="budget", ylabel=f"difference in {MEASURES[rows[0]['measure']].title.lower()}")
+    axes.set(xlabel="budget", ylabel=f"difference in {rows[0]['measure'].title.lower()}")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
-def learning_curves(arms: dict[str, list[PlannedRun]], worth: Measure = MEASURES["cost"]) -> Figure:
+def learning_curves(arms: dict[str, list[PlannedRun]], worth: Measure = COST) -> Figure:
     """Mean validation cost, in a band from the best seed to the worst. Finished runs end at their means."""
     figure = Figure((WIDTH, 3.1 + 0.2 * (len(arms) // 2)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)

@@ -9,7 +9,7 @@ from routelab.reporting.analysis import judged_tests
 from routelab.reporting.budgets import budget_findings
 from routelab.reporting.display import is_classical
 from routelab.reporting.evidence import TEST_FAILED
-from routelab.reporting.presentation import MEASURES, Row, best_arm, cost_difference, objective, presented
+from routelab.reporting.presentation import Row, best_arm, cost_difference, objective, presented
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_notes, search_space
 from routelab.reporting.text_table import decimals, seconds
@@ -184,7 +184,7 @@ def _separate_changes(control: ArmRecord, arm: ArmRecord) -> list[str]:
 
 
 def _comparison(row: Row, margin: float | None) -> str:
-    name, verdict, measure = f"“{row['label']}”", row["verdict"], MEASURES[row["measure"]]
+    name, verdict, measure = f"“{row['label']}”", row["verdict"], row["measure"]
     if verdict == "incomplete":
         return f"{name} has no verdict, for lack of runs: {row['missing']}"[:400].rstrip(".") + "."
     size = _size(row["difference"], row["ci_low"], row["ci_high"], measure.unit, is_classical([row]))
@@ -210,7 +210,7 @@ def _comparison(row: Row, margin: float | None) -> str:
 
 
 def _effect(row: Row) -> str:
-    unit = MEASURES[row["measure"]].unit
+    unit = row["measure"].unit
     size = _size(row["estimate"], row["ci_low"], row["ci_high"], unit, is_classical([row]))
     if row["kind"] == "main":
         return f"Averaged over the other factors, “{row['label']}” scores {size}."

@@ -55,7 +55,7 @@ def to_latex(study: str, tables: Mapping[str, TextTable]) -> str:
 
 def _floats(table: TextTable, label: str) -> list[str]:
     """A wide table is set in bands under one another, and a long one goes on in further floats."""
-    bands = table.bands(PAGE_WIDTH, _printed_length)
+    bands = table.bands(PAGE_WIDTH, _printed_length, least=3)  # long names are scaled down instead
     pages: list[list[str]] = [[]]
     for band in bands:
         empty = [""] * (len(bands[0].columns) - len(band.columns))
@@ -76,7 +76,7 @@ def _floats(table: TextTable, label: str) -> list[str]:
                 rf"\begin{{{environment}}}[tbp]",
                 r"  \centering",
                 f"  {caption}",
-                r"  \smallskip\small\setlength{\tabcolsep}{5pt}",
+                r"  \smallskip\small\setlength{\tabcolsep}{6pt}",
                 r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"  \begin{{tabular}}{{{bands[0].align}}}",
                 r"    \toprule",

@@ -25,7 +25,7 @@ from routelab.reporting.display import (
 from routelab.reporting.evidence import PlannedRun
 from routelab.reporting.formats import SCREEN_WIDTH
 from routelab.reporting.paper_tables import paper_effects
-from routelab.reporting.presentation import MEASURES, Row, objective, presented
+from routelab.reporting.presentation import GAP, Row, objective, presented
 from routelab.reporting.results import Results
 from routelab.reporting.searches import search_space
 from routelab.reporting.summary import Answer, Summary
@@ -112,7 +112,7 @@ def _test_section(
     arms = presented(results, "arms", test.name)
     if not any(arm["seeds"] for arm in arms):
         return section
-    ranking = "gap" if arms[0]["measure"] == "gap" else "cost"
+    ranking = "gap" if arms[0]["measure"] == GAP else "cost"
     leading, note = _leading(results, arms, ranking, MAX_ROWS)
     comparisons = [row for row in presented(results, "comparisons", test.name) if row["arm"] in leading]
     # With one factor the effects repeat the comparisons.
@@ -127,7 +127,7 @@ def _test_section(
         section.tables.extend([effects_table(results, test.name)] if effects else [])
         section.tables.append(shares_table(results, test.name))
     if variants := by_variant(presented(results, "budgets", test.name)):
-        better = MEASURES[arms[0]["measure"]].better.capitalize()
+        better = arms[0]["measure"].better.capitalize()
         caption = f"Each difference against the budget, with its interval. {better} is better."
         caption += f" Only the first {MAX_CURVES} variants are drawn." * (len(variants) > MAX_CURVES)
         courses = figures.budget_courses(dict(list(variants.items())[:MAX_CURVES]))

@@ -4,14 +4,19 @@ from typing import NamedTuple
 
 from routelab.reporting.analysis import ALL_TESTS
 from routelab.reporting.display import EFFECTS_DEFINED, is_classical
-from routelab.reporting.presentation import MEASURES, Measure, Row, best_arm, objective, presented
+from routelab.reporting.presentation import GAP, Measure, Row, best_arm, objective, presented
 from routelab.reporting.results import Results
 from routelab.reporting.text_table import TextTable, decimals, number
 from routelab.study.names import Names, RichText, Span, joined
 from routelab.study.records import Manifest
 
-# A screen shows the verdict's word, and a paper its sign.
-_SIGNS = {"better": "+", "worse": "-", "equivalent": r"\approx", "detected": "*", "incomplete": r"\dagger"}
+_MARKS = {
+    "better": Span("✓", "$+$"),
+    "worse": Span("✗", "$-$"),
+    "equivalent": Span("≈", r"$\approx$"),
+    "detected": Span("*", "$*$"),
+    "incomplete": Span("†", r"$\dagger$"),
+}
 
 
 class _Column(NamedTuple):
@@ -35,12 +40,12 @@ def paper_results(results: Results) -> TextTable:
         arms = presented(results, "arms", test)
         compared = {row["arm"]: row for row in presented(results, "comparisons", test)}
         best = best_arm(list(compared.values()))
-        places = gap_places if measure.name == "gap" else _cost_places(arms)
+        places = gap_places if measure == GAP else _cost_places(arms)
         for row, arm in enumerate(arms):
             verdict = "incomplete" if arm["missing"] else compared.get(arm["arm"], {}).get("verdict")
             spread = "" if arm["deviation"] is None else f"{arm['deviation']:.{places}f}"
             small = Span(f" ± {spread}", rf"{{\scriptsize\,$\pm$\,{spread}}}") if spread else ""
-            rows[row].append(_marked(verdict, number(arm[measure.name], f".{places}f"), small))
+            rows[row].append(_marked(verdict, number(arm["result"], f".{places}f"), small))
             best_cells += [(row, position)] if best and best["arm"] == arm["arm"] else []
             verdicts.add(verdict)
 
@@ -92,7 +97,7 @@ def paper_effects(results: Results) -> TextTable | None:
             f"Estimates are paired by seed, with {interval_kind}; {_directions(measures)}.",
             EFFECTS_DEFINED,
             *(
-                [RichText("An effect marked ", _mark("detected"), f" {detected}.")]
+                [RichText("An effect marked ", _MARKS["detected"], f" {detected}.")]
                 if "detected" in verdicts
                 else [f"No effect {detected}."] * ("inconclusive" in verdicts)
             ),
@@ -108,8 +113,8 @@ def _test_columns(results: Results) -> list[_Column]:
     headings = Names(results.manifest).test_headings()
     headings |= {ALL_TESTS: "Mean"} if len(results.manifest.primary) > 1 else {}
     scored = [row for row in presented(results, "arms") if row["seeds"]]
-    measures = {row["test"]: MEASURES[row["measure"]] for row in scored}
-    mixed, usual = len({*measures.values()}) > 1, next(iter(measures.values()), MEASURES["gap"])
+    measures = {row["test"]: row["measure"] for row in scored}
+    mixed, usual = len({*measures.values()}) > 1, next(iter(measures.values()), GAP)
     return [
         _Column(test, RichText(heading, f" ({measure.name})" * mixed), measure)
         for test, heading in headings.items()
@@ -138,7 +143,7 @@ def _title(manifest: Manifest, columns: list[_Column]) -> str:
     measures = list(dict.fromkeys(column.measure for column in columns))
     if len(measures) > 1:
         title = f"Gap (%) to the reference solutions, or {worth} where a test has none"
-    elif measures[0].name == "gap":
+    elif measures[0] == GAP:
         title = "Gap (%) to the reference solutions"
     else:
         title = f"{worth.capitalize()}, as there are no reference solutions"
@@ -164,8 +169,8 @@ def _verdict_note(results: Results, columns: list[_Column], verdicts: set[str | 
         correction = f"corrected for all arms and for {looks}"
     method = f"(paired t test at the 5% level{' in each column' * (len(columns) > 1)}, {correction})."
     if verdicts & {"better", "worse"}:
-        marks = ("Arms marked ", _mark("better"), " or ", _mark("worse"))
-        note = RichText(*marks, Span(" differ from", " are better or worse than"), f" {control} {method}")
+        marks = ("Arms marked ", _MARKS["better"], " or ", _MARKS["worse"])
+        note = RichText(*marks, f" are better or worse than {control} {method}")
     elif verdicts & {"inconclusive", "equivalent"}:
         note = RichText(f"No arm is significantly better or worse than {control} {method}")
     else:
@@ -178,20 +183,19 @@ def _equivalence_note(manifest: Manifest, measures: list[Measure], verdicts: set
     if "equivalent" not in verdicts:
         return []
     margins = " or ".join(f"±{manifest.margin:g}{measure.margin_unit}" for measure in measures)
-    return [RichText("A difference marked ", _mark("equivalent"), f" lies within {margins}.")]
+    return [RichText("A difference marked ", _MARKS["equivalent"], f" lies within {margins}.")]
 
 
 def _incomplete_note(verdicts: set[str | None]) -> list[str]:
-    note = RichText("An entry marked ", _mark("incomplete"), " lacks some of its own or the control's seeds.")
+    note = RichText(
+        "An entry marked ", _MARKS["incomplete"], " lacks some of its own or the control's seeds."
+    )
     return [note] * ("incomplete" in verdicts)
 
 
-def _mark(verdict: str) -> Span:
-    return Span(f"“{verdict}”", f"${_SIGNS[verdict]}$")
-
-
 def _marked(verdict: str | None, value: str, spread: str | Span) -> str:
-    """Either way the digits of a column stay under one another."""
-    if verdict not in _SIGNS:
+    """In front on a screen and as a superscript in LaTeX, so that a column's digits stay aligned."""
+    if not (mark := _MARKS.get(verdict or "")):
         return RichText(value, spread)
-    return RichText(Span(f"{verdict}: ", ""), value, spread, Span("", rf"\rlap{{$^{{{_SIGNS[verdict]}}}$}}"))
+    superscript = rf"\rlap{{\textsuperscript{{{mark.latex}}}}}"
+    return RichText(Span(f"{mark.text} ", ""), value, spread, Span("", superscript))

@@ -13,31 +13,41 @@ Row = dict[str, Any]
 
 
 class Measure(NamedTuple):
-    name: str
-    title: str
-    unit: str  # of a difference
-    margin_unit: str
-    sign: int  # turns a cost into this measure, and back
+    name: str  # gap, cost, or what a problem maximises
+    sign: int = 1  # turns a cost into this measure
+
+    @property
+    def title(self) -> str:
+        return "Gap (%)" if self == GAP else self.name.capitalize()
+
+    @property
+    def unit(self) -> str:
+        """Of a difference."""
+        return "gap points" if self == GAP else f"{self.name} units"
+
+    @property
+    def margin_unit(self) -> str:
+        return " gap points" if self == GAP else f"% of the control's mean {self.name}"
 
     @property
     def better(self) -> str:
         return "lower" if self.sign > 0 else "higher"
 
 
-MEASURES = {
-    "gap": Measure("gap", "Gap (%)", "gap points", " gap points", 1),
-    "cost": Measure("cost", "Cost", "cost units", "% of the control's mean cost", 1),
-    "prize": Measure("prize", "Prize", "prize units", "% of the control's mean prize", -1),
-}
+GAP, COST = Measure("gap"), Measure("cost")
 
 
 def objective(manifest: Manifest) -> Measure:
     """What a solution is worth, before any reference."""
-    return MEASURES[manifest.objective]
+    return Measure(manifest.maximises, -1) if manifest.maximises else COST
 
 
 def presented(results: Results, table: str, test: str | None = None) -> list[Row]:
-    """Each row gains a `label`. With a prize, `prize` and `measure` name it and differences are in it."""
+    """A table's rows with a `label`, and with a Measure as their `measure`.
+
+    Intervals and differences are in that measure, and `result` is the row's value of it. `objective` and
+    `validation_objective` stand beside the costs.
+    """
     manifest, rows = results.manifest, results.rows(table, test)
     names = Names(manifest)
     if table == "effects":
@@ -49,8 +59,7 @@ def presented(results: Results, table: str, test: str | None = None) -> list[Row
         labels = cycle([names.arm(row["arm"]) for row in rows])
     for row, label in zip(rows, labels, strict=False):
         row["label"] = label
-        if manifest.objective == "prize":
-            _to_prize(row)
+        _convert(row, objective(manifest))
     return rows
 
 
@@ -62,23 +71,23 @@ def best_arm(comparisons: list[Row]) -> Row | None:
 
 def cost_difference(row: Row) -> float:
     """Negative for an improvement, whatever the measure."""
-    return float(MEASURES[row["measure"]].sign * (row["difference"] or 0))
+    return float(row["measure"].sign * (row["difference"] or 0))
 
 
-def _to_prize(row: Row) -> None:
-    # Each column, and the one whose negative it takes.
-    sources = {"prize": "cost", "validation_prize": "validation_cost"}
-    sources |= {"equal_time_difference": "equal_time_difference"}
-    sources |= {"equal_time_ci_low": "equal_time_ci_high", "equal_time_ci_high": "equal_time_ci_low"}
-    if row.get("measure") == "cost":
-        row["measure"] = "prize"
-        sources |= {
-            "difference": "difference",
-            "estimate": "estimate",
-            "ci_low": "ci_high",
-            "ci_high": "ci_low",
-        }
-    row |= {name: row[source] and -row[source] for name, source in sources.items() if source in row}
+def _convert(row: Row, worth: Measure) -> None:
+    sources = {"objective": "cost", "validation_objective": "validation_cost"}
+    intervals = {"equal_time_": "difference"}
+    if "measure" in row:
+        row["measure"] = GAP if row["measure"] == "gap" else worth
+        intervals |= {} if row["measure"] == GAP else {"": "estimate" if "estimate" in row else "difference"}
+    for prefix, centre in intervals.items():
+        low, high = f"{prefix}ci_low", f"{prefix}ci_high"
+        sources |= {prefix + centre: prefix + centre} | ({low: high, high: low} if worth.sign < 0 else {})
+    row |= {
+        name: row[source] and worth.sign * row[source] for name, source in sources.items() if source in row
+    }
+    if "gap" in row:
+        row["result"] = row["gap" if row["measure"] == GAP else "objective"]
 
 
 def _effect_label(manifest: Manifest, names: Names, levels: dict[str, str]) -> str:

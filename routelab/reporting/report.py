@@ -170,6 +170,6 @@ def _csv(results: Results) -> str:
     comparisons = results.comparisons[["test", "arm", *judged]]
     table = results.arms.merge(comparisons, "left", ["test", "arm"], suffixes=("", "_difference"))
     table.loc[table["arm"] == results.manifest.control, "verdict"] = "control"
-    if results.manifest.objective == "prize":
-        table["prize"] = -table["cost"]
+    if maximised := results.manifest.maximises:
+        table[maximised] = -table["cost"]
     return to_csv(table)

@@ -7,6 +7,7 @@ from rich.text import Text
 from routelab.reporting.console import plain_console
 from routelab.reporting.findings import MAX_SENTENCES
 from routelab.reporting.formats import one_line
+from routelab.reporting.presentation import GAP
 from routelab.reporting.report import Report
 from routelab.reporting.summary import Answer
 from routelab.reporting.text_table import TextTable
@@ -41,8 +42,8 @@ def print_report(report: Report) -> None:
             say(f"- {sentence}")
     if len(summary.answers) > 1 and summary.all_tests:
         show(summary.all_tests.title, summary.all_tests)
-        for sentence in _other_tests(summary.answers[1:]):
-            say(f"- {sentence}")
+        for note in _further_notes(summary.answers)[:MAX_SENTENCES]:
+            say(note, "dim")
         console.print()
     for sentence in summary.caveats:
         say(f"Note: {sentence}")
@@ -66,17 +67,17 @@ def print_report(report: Report) -> None:
     say(f"Tables (Parquet, CSV, Markdown, LaTeX) and figures: {report.path}")
 
 
-def _other_tests(answers: list[Answer]) -> list[str]:
-    """Each headline once, with the tests that have it."""
-    tests: dict[str, list[str]] = {}
-    for answer in answers:
-        tests.setdefault(answer.headline, []).append(answer.table.title)
-    return [f"On {', '.join(titles)}: {headline}" for headline, titles in tests.items()]
+def _further_notes(answers: list[Answer]) -> list[str]:
+    """What the other tests lack beyond the first. A table's first note states its method."""
+    first, *others = (answer.table for answer in answers)
+    return [
+        f"{table.title}: {note}" for table in others for note in table.notes[1:] if note not in first.notes
+    ]
 
 
 def _table(table: TextTable, width: int) -> Table:
     """In a narrow terminal the lesser columns give way, and then names wrap. Numbers are never cut."""
-    lesser = ["Train (s)", "p", *(["Cost", "Prize"] if "Gap (%)" in table.columns else [])]
+    lesser = ["Train (s)", "p", *(table.columns[3:4] if GAP.title in table.columns else [])]  # the cost
     for title in [] if table.name_columns else lesser:
         if sum(table.widths()) > width:
             table = table.with_columns([n for n, other in enumerate(table.columns) if other != title])

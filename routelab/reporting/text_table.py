@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from pydantic import BaseModel, SkipValidation
 
 NOTHING = "n/a"
-LEAST_PER_BAND = 3  # columns, however long the names are
 
 
 class TextTable(BaseModel):
@@ -39,18 +38,17 @@ class TextTable(BaseModel):
         """In characters, with the space between columns."""
         return [max(map(length, cells)) + 2 for cells in zip(self.columns, *self.rows, strict=True)]
 
-    def bands(self, width: int, length: Callable[[str], int] = len) -> list["TextTable"]:
-        """As few tables as fit in `width` characters, to set under one another."""
+    def bands(self, width: int, length: Callable[[str], int] = len, least: int = 1) -> list["TextTable"]:
+        """As few tables as fit in `width` characters, or have only `least` columns beside the names."""
         names, widths = self.name_columns, self.widths(length)
         if not names or sum(widths) <= width:
             return [self]
-        others = list(range(names, len(widths)))
-        for count in range(1, len(others) + 1):
-            size = math.ceil(len(others) / count)
-            bands = [[*range(names), *others[start : start + size]] for start in range(0, len(others), size)]
-            if size <= LEAST_PER_BAND or all(sum(widths[n] for n in band) <= width for band in bands):
-                break
-        return list(map(self.with_columns, bands))
+        # In LaTeX the bands share their columns, so each is as wide as the widest.
+        others = range(names, len(widths))
+        fitting = max(least, (width - sum(widths[:names])) // max(widths[names:]))
+        size = math.ceil(len(others) / math.ceil(len(others) / fitting))  # bands of about one size
+        starts = range(0, len(others), size)
+        return [self.with_columns([*range(names), *others[start : start + size]]) for start in starts]
 
 
 def decimals(values: Iterable[float | None], least: int = 2) -> int:

@@ -83,7 +83,7 @@ class Manifest(BaseModel):
     search: SearchPlan | None = None
     plugins: list[str] = []  # absolute paths
     labels: Labels = Labels()
-    objective: Literal["cost", "prize"] = "cost"  # a prize is stored as a negative cost
+    maximises: str | None = None  # what minus the cost is called, as in "prize", if reports show that
 
 
 class Rule(BaseModel, frozen=True):

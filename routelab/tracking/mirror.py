@@ -23,7 +23,15 @@ from routelab.tracking.claims import CLAIM_TAG, check_claim, new_claim
 from routelab.tracking.location import OWN_STORE, artifact_folder
 from routelab.tracking.own_store import is_own_store, maintain
 from routelab.tracking.store import FILE_TAG, KEY_TAG, MANIFEST, RECORD_TAG, REPLACED_TAG, STUDY_KEY, Store
-from routelab.tracking.view import GROUP_TAG, group_names, name_tags, safe_key, score_metric, view_tags
+from routelab.tracking.view import (
+    GROUP_TAG,
+    group_names,
+    name_tags,
+    objective_key,
+    safe_key,
+    score_metric,
+    view_tags,
+)
 
 STUDY_FILES = ("examples/*.json", "searches/*.json", MANIFEST)
 STEP_TAG = "routelab.step"  # the journal's last step whose metrics have all arrived
@@ -128,11 +136,11 @@ class Mirror:
         self.arms = {key: arm for arm in manifest.arms for key in arm.run_keys.values()}
         self._groups = group_names(manifest)
         self._searched = {arm.search: arm for arm in manifest.arms if arm.search}
-        self._sign = -1 if manifest.objective == "prize" else 1
+        self._objective, self._sign = objective_key(manifest), -1 if manifest.maximises else 1
 
     def _is_positive(self, run: Run) -> bool:
         """A plug-in's cost may be negative, which a logarithmic axis would hide."""
-        return bool(run.data.metrics.get(f"validation/{self.manifest.objective}", 1) > 0)
+        return bool(run.data.metrics.get(f"validation/{self._objective}", 1) > 0)
 
     def _save_views(self) -> None:
         views = view_tags(self.manifest, self._created_ms, logarithmic=self._logarithmic)
@@ -223,7 +231,7 @@ class Mirror:
         return tags
 
     def _test_metrics(self, run: Run, files: RunFolder, record: RunRecord) -> list[Metric]:
-        metrics, objective = [], self.manifest.objective
+        metrics, objective = [], self._objective
         for test in self.manifest.tests:
             if score_metric(test, objective) not in run.data.metrics and files.scores(test.key).exists():
                 scores = _read_scores(files.scores(test.key))
@@ -235,7 +243,7 @@ class Mirror:
 
     def _curve_metrics(self, entry: JournalEntry) -> list[Metric]:
         values = dict(entry.metrics)
-        worth, is_start = self.manifest.objective, entry.step == 0 and entry.progress < 1
+        worth, is_start = self._objective, entry.step == 0 and entry.progress < 1
         # An untrained policy is so bad that its cost would flatten the validation curve.
         validation = f"start/validation_{worth}" if is_start else f"validation/{worth}"
         for name, shown in (("train/cost", f"train/{worth}"), ("validation/cost", validation)):

@@ -39,6 +39,10 @@ def name_tags(record: RunRecord, group: tuple[str, str] | None) -> dict[str, str
     }
 
 
+def objective_key(manifest: Manifest) -> str:
+    return safe_key((manifest.maximises or "cost").replace("/", "_"))
+
+
 def score_metric(test: ScoringRecord, measure: str) -> str:
     # The key keeps apart tests whose data changed under one name.
     return f"test/{measure}/{safe_key(test.name.replace('/', '_'))} {test.key[:6]}"
@@ -54,7 +58,7 @@ def safe_key(name: str) -> str:
 
 def view_tags(manifest: Manifest, created_ms: int, *, logarithmic: bool) -> dict[str, str]:
     """The UI starts a chart of groups at zero, which flattens its curves, unless it is `logarithmic`."""
-    worth, tests = manifest.objective, manifest.tests[:MAX_TEST_COLUMNS]
+    worth, tests = objective_key(manifest), manifest.tests[:MAX_TEST_COLUMNS]
     columns = [
         f"validation/{worth}",
         *(score_metric(test, name) for test in tests for name in ("gap", worth)),

@@ -58,13 +58,13 @@ def test_the_results_have_a_column_for_each_factor_and_test(sixteen):
     assert [row[:3] for row in table.rows] == [
         ["off", "q_last", "6.00 ± 1.00"],
         ["off", "depot", "6.03 ± 1.07"],
-        ["on", "q_last", "better: 5.01 ± 0.99"],
-        ["on", "depot", "worse: 8.02 ± 1.00"],
+        ["on", "q_last", "✓ 5.01 ± 0.99"],
+        ["on", "depot", "✗ 8.02 ± 1.00"],
     ]
     assert table.best_cells == [(2, column) for column in range(2, 18)]
     effects = paper_effects(sixteen)
     assert [row[0] for row in effects.rows][:2] == ["Regret & co: on vs off", "query: depot vs q_last"]
-    assert effects.rows[2][16].startswith("detected: +2.97 [")
+    assert effects.rows[2][16].startswith("* +2.97 [")
 
 
 def test_sixteen_tests_stand_in_bands_of_one_labelled_float(sixteen):
@@ -100,7 +100,7 @@ def test_figures_draw_a_labels_formula_and_no_other():
 
 
 def test_a_prize_without_references_is_shown_as_a_prize(with_store):
-    manifest = plan({"model.regret": ["off", "on"]}).model_copy(update={"objective": "prize"})
+    manifest = plan({"model.regret": ["off", "on"]}).model_copy(update={"maximises": "prize"})
     folder = write_study(with_store, manifest, lambda arm, seed: -200 - arm * (10 + seed / 10))  # -6, -6.6
     for path in folder.runs.glob("*/scores/*.parquet"):
         table = pq.read_table(path)
@@ -129,6 +129,6 @@ def test_validation_and_not_the_test_picks_each_arms_best_policy(with_store):
     results = load_results(with_store)
     assert results.runs["best"].tolist() == [False, True, False, True, False, False]
     assert [run["policy"] for run in results.rows("runs")][1::4] == [str(second.policy), None]
-    assert paper_results(results).rows[1][1].startswith("incomplete: ")
+    assert paper_results(results).rows[1][1].startswith("† ")
     remote = load_results(tracking_uri=sqlite_uri(with_store / "mlflow.db"), study="demo")
     assert re.fullmatch(r"runs:/\w{32}/policy\.pt", remote.runs["policy"][0])

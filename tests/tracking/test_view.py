@@ -44,7 +44,7 @@ def test_the_curve_counts_instances_and_leaves_out_the_untrained_start(with_stor
 def test_a_negative_cost_is_not_hidden_and_a_prize_is_positive(with_store):
     folder, key = write_study(with_store, PAIR, lambda *_: -200.0), PAIR.arms[0].run_keys[0]
     assert view(open_study(folder.path, None, None))["compareRunCharts"][0]["scaleType"] == "linear"
-    write_study(with_store, PAIR.model_copy(update={"objective": "prize"}), lambda *_: -200.0, started_ms=1)
+    write_study(with_store, PAIR.model_copy(update={"maximises": "prize"}), lambda *_: -200.0, started_ms=1)
     study = open_study(folder.path, None, None)
     assert history(study, key, "validation/prize")[512] == 6
     assert 5.9 < study.runs[key].data.metrics["test/prize/cvrp20 multistart a1b2c3"] < 6.1
