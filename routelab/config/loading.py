@@ -56,13 +56,14 @@ def load_study(
     registry = _listed_plugins(document)
     arms = expand_arms(settings, document, registry, read_architecture)
     control = find_control(settings, arms, document)
-    tests = [_default_test(control)] if settings.test is None else _located_tests(settings.test, document)
+    tests = _default_tests(control) if settings.test is None else _located_tests(settings.test, document)
     search, arms, control = add_search(settings, document, arms, control)
     if len(looks) > 1 and not tests:
         raise document.error(
             ("seeds",), "rounds need a test to decide them; add one, or give a number of seeds"
         )
-    primary, reuse = _primary_tests(settings.primary, tests, document), _reused_folders(settings, document)
+    primary = _primary_tests(settings.primary or ("all" if settings.test is None else None), tests, document)
+    reuse = _reused_folders(settings, document)
     labels, notices = resolve_labels(settings.labels, arms, tests, document)
     looks = looks if len(looks) > 1 else ()
     return Study(settings, document, arms, control, tests, search, looks, primary, reuse, labels, notices)
@@ -129,14 +130,21 @@ def _listed_plugins(document: Document) -> Registry:
     return Registry(tuple(plugins))
 
 
-def _default_test(control: Arm) -> ScoringSettings:
+def _default_tests(control: Arm) -> list[ScoringSettings]:
     problem = control.settings.problem
     if problem.capacity == default_capacity(problem.largest_size):
         problem = problem.model_copy(update={"capacity": None})
     definition = problem.definition
-    data = f"{problem.distribution}:{definition.posed_on}{problem.largest_size}{problem.suffix}"
-    decode = definition.default_decode
-    return ScoringSettings(data=data, limit=DEFAULT_TEST_INSTANCES, reference="none", decode=decode)
+    sets = [
+        f"{problem.distribution}:{name}{problem.largest_size}{problem.suffix}"
+        for name in definition.tested_on
+    ]
+    return [
+        ScoringSettings(
+            data=data, limit=DEFAULT_TEST_INSTANCES, reference="none", decode=definition.default_decode
+        )
+        for data in sets
+    ]
 
 
 def _located_tests(tests: list[ScoringSettings], document: Document) -> list[ScoringSettings]:

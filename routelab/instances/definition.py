@@ -57,6 +57,11 @@ class Definition:
         is_own = not self.data or any("fields" in names or "draw" in names for names in added)
         return self.name if is_own else self.data
 
+    @property
+    def tested_on(self) -> tuple[str, ...]:
+        """The problems whose generated sets test a study that names no test."""
+        return (self.posed_on,)
+
     def solves(self, problem: str) -> bool:
         """Whether its policies can be tested on instances of that problem."""
         return problem == self.posed_on

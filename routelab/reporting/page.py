@@ -152,14 +152,14 @@ def _example(
     examples = study.examples(test.key)
     if not same_seed or not examples:
         return None
-    instance, coordinates = next(iter(examples.items()))
+    instance, example = next(iter(examples.items()))
     names, tours = Names(study.manifest), {}
     for run in same_seed:
         scores = study.scores(str(run.key), test.key, ["instance", "cost", "tour"])
         if scores is not None and (row := scores["instance"].index(instance).as_py()) >= 0:
             tours[names.arm(run.arm.name)] = (scores["cost"][row].as_py(), scores["tour"][row].as_py())
     caption = f"Tours of instance {instance}, the test's first, with seed {same_seed[0].seed}."
-    return (caption, figures.example_tours(coordinates, tours, objective(study.manifest))) if tours else None
+    return (caption, figures.example_tours(example, tours, objective(study.manifest))) if tours else None
 
 
 def _training_section(runs: dict[str, list[PlannedRun]], results: Results) -> Section:

@@ -17,18 +17,24 @@ from routelab.files import replacing
 from routelab.instances.datasets import Dataset, load_dataset
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.parsing import parse_record
-from routelab.study.records import StoredReferences
+from routelab.study.records import Example, StoredReferences
 from routelab.study.run_files import read_references, write_record
 
 EXAMPLES = 3
 
 
 def store_test(folder: StudyFolder, key: str, dataset: Dataset, references: References) -> None:
-    points = (
-        pair for part in dataset.parts for pair in zip(part.names, part.instances.coordinates, strict=True)
+    singles = (
+        (name, part.instances[row : row + 1]) for part in dataset.parts for row, name in enumerate(part.names)
     )
+    examples = {
+        name: Example(
+            coordinates=one.coordinates[0].tolist(), open_routes=bool(np.any(one.fields.get("open")))
+        ).model_dump()
+        for name, one in islice(singles, EXAMPLES)
+    }
     with replacing(folder.examples(key)) as draft:
-        draft.write_text(json.dumps({name: xy.tolist() for name, xy in islice(points, EXAMPLES)}))
+        draft.write_text(json.dumps(examples))
     costs = [None if math.isnan(cost) else cost for cost in references.costs.tolist()]
     notices = [f"left out {refusal}" for refusal in dataset.refused] + dataset.notices + references.notices
     stored = StoredReferences(

@@ -108,5 +108,6 @@ def _short_test(test: ScoringRecord, decode_alike: bool) -> str:
     if is_named_set(test.data):
         distribution, _, instances = data.partition(":")
         problem, dash, options = instances.partition("-")
-        data = f"{distribution} ".removeprefix("standard ") + problem.upper() + dash + options
+        is_usual = distribution in ("standard", "uniform")
+        data = f"{distribution} " * (not is_usual) + problem.upper() + dash + options
     return data if decode_alike else f"{data} {test.decoding}"

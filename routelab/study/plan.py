@@ -148,6 +148,7 @@ class Plan:
             ],
             plugins=[plugin.path for plugin in self.registry.plugins],
             labels=study.labels,
+            maximises=study.control.settings.problem.definition.maximises,
         )
         history = self.reported_looks(folder)
         for record in manifest.arms:

@@ -14,7 +14,7 @@ from mlflow.entities import Experiment, Run
 from routelab.errors import InputError
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
-from routelab.study.records import JournalEntry, Manifest, RunRecord
+from routelab.study.records import Example, JournalEntry, Manifest, RunRecord
 from routelab.tracking.claims import check_claim
 from routelab.tracking.failures import WrongStoreError, explained
 from routelab.tracking.location import lasting_uri, remembered_uri
@@ -83,8 +83,12 @@ class TrackedStudy:
         except (pa.ArrowException, OSError, KeyError) as error:
             raise InputError(f"MLflow run {key}: {name} is damaged: {error}") from None
 
-    def examples(self, test_key: str) -> dict[str, list[list[float]]]:
-        return dict(json.loads(self.file(STUDY_KEY, f"examples/{test_key}.json") or b"{}"))
+    def examples(self, test_key: str) -> dict[str, Example]:
+        stored = json.loads(self.file(STUDY_KEY, f"examples/{test_key}.json") or b"{}")
+        return {
+            name: Example(coordinates=entry) if isinstance(entry, list) else Example(**entry)
+            for name, entry in stored.items()
+        }
 
     def attach_report(self, folder: Path, files: list[str], fingerprint: str) -> None:
         run = self.runs[STUDY_KEY]

@@ -80,3 +80,10 @@ def test_each_paper_study_keeps_its_small_studys_arms(name):
     assert [arm.levels for arm in paper.study.arms] == [arm.levels for arm in small.study.arms]
     assert {job.settings.problem.size for job in paper.jobs} == {100}
     assert not small.notices
+
+
+def test_mtvrp_is_tested_on_each_variant_and_orienteering_reports_its_prize():
+    manifest = plan_study({"run": {"problem": {"name": "mtvrp", "size": 5}}}).manifest()
+    assert len({test.data for test in manifest.tests}) == len(manifest.primary) == 16
+    assert (manifest.tests[-1].data, manifest.maximises) == ("uniform:ovrpbltw5", None)
+    assert plan_study({"run": {"problem": {"name": "op", "size": 5}}}).manifest().maximises == "prize"

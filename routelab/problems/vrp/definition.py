@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from routelab.config.parts import VARIANTS
 from routelab.config.run import ProblemSettings
 from routelab.instances.definition import Require
 from routelab.instances.distances import distances
@@ -74,6 +75,10 @@ class VrpDefinition(CvrpDefinition):
     @property
     def implied(self) -> Mapping[str, float]:
         return {} if self.data == MIXED else {"open": True}
+
+    @property
+    def tested_on(self) -> tuple[str, ...]:
+        return tuple(VARIANTS) if self.posed_on == MIXED else super().tested_on
 
     def solves(self, problem: str) -> bool:
         wanted = constraints_of(problem)
