@@ -17,6 +17,10 @@ def evaluate(
     augment: Annotated[int, typer.Option(help="8 also solves the square's other seven symmetries.")] = 1,
     temperature: Annotated[float, typer.Option(help="Divides the logits in sample:N.")] = 1.0,
     limit: Annotated[int | None, typer.Option(help="Scores the first N instances of each DATA.")] = None,
+    problem: Annotated[
+        str | None, typer.Option(help="The problem that files are read for. By default the policy's.")
+    ] = None,
+    capacity: Annotated[int | None, typer.Option(help="What a vehicle holds, for a table of stops.")] = None,
     reference: Annotated[
         str, typer.Option(help="auto (supplied values, else a solver), none, or a file of costs.")
     ] = "auto",
@@ -30,7 +34,9 @@ def evaluate(
         int | None, typer.Option(min=1, max=4096, help="Cores for the policy and the solver. By default all.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="F.parquet", help="Writes a row per instance.")] = None,
-    tours: Annotated[Path | None, typer.Option(metavar="DIR", help="Saves each tour as a .sol file.")] = None,
+    tours: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Saves each tour as a .sol, and named stops as a .csv.")
+    ] = None,
     draw: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Draws the first 100 tours of each DATA.")
     ] = None,
@@ -54,14 +60,20 @@ def evaluate(
 
     if engine not in ("auto", "plain", "cpu", "cuda"):
         raise InputError(f"--engine {engine}: choose auto, plain, cpu or cuda")
-    options = {"decode": decode, "augment": augment, "temperature": temperature, "limit": limit}
-    options |= {"reference": reference, "reference_iterations": reference_iterations}
+    options = {
+        "decode": decode,
+        "augment": augment,
+        "temperature": temperature,
+        "limit": limit,
+        "problem": problem,
+    }
+    options |= {"capacity": capacity, "reference": reference, "reference_iterations": reference_iterations}
     try:
         tests = [ScoringSettings.model_validate({"data": spec, **options}) for spec in data]
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {cause}") from None
+        fault = error.errors()[0]
+        cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {cause}") from None
     if temperature != 1 and tests[0].mode != "sample":
         raise InputError("--temperature: it applies only to --decode sample:N")
 

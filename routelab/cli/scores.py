@@ -23,8 +23,8 @@ from routelab.evaluation.references import PendingReferences
 from routelab.evaluation.scoring import score_dataset, with_references
 from routelab.evaluation.tour_files import save_pictures, save_solutions
 from routelab.files import replacing
-from routelab.instances import tsplib
 from routelab.instances.datasets import load_dataset
+from routelab.instances.formats.catalogue import format_of
 from routelab.policy.policy import Policy
 from routelab.training.engine_check import scoring_engine
 
@@ -46,7 +46,8 @@ class Outputs:
             if not existing.is_dir() or not os.access(existing, os.W_OK):
                 raise InputError(f"{existing}: not a folder that can be written to")
         beside = self.solutions.glob("*") if self.solutions else ()
-        if any(path.suffix.lower() in tsplib.SUFFIXES for path in beside):
+        kinds = (format_of(path, in_folder=True) for path in beside if path.is_file())
+        if any(kind and kind.has_solution_files for kind in kinds):
             raise InputError(
                 f"--tours {self.solutions}: a .sol beside an instance is taken for its best known solution;"
                 " choose a folder without instances"
@@ -72,7 +73,13 @@ def score_and_show(
     )
     engine_for(policy, engine)  # refuses a mismatch before any data is read
     check_reference(tests[0], policy.problem_name, registry)
-    datasets = [load_dataset(test.data, test.limit, policy.problem_name, registry) for test in tests]
+    posed = tests[0].problem or policy.problem_name
+    is_known = posed in registry.parts_of("problem")
+    if not is_known or not policy.problem.solves(registry.definition(posed).posed_on):
+        raise InputError(
+            f"--problem {posed}: the policy is for {policy.problem_name}, and does not solve that"
+        )
+    datasets = [load_dataset(test.data, test.limit, posed, registry, test.capacity) for test in tests]
     names = [name for dataset in datasets for name in dataset.names]
     if tests[0].reference not in ("auto", "none") and len(set(names)) < len(names):
         raise InputError("--reference: the sets name their instances alike, so score them one at a time")

@@ -56,7 +56,9 @@ def load_study(
     registry = _listed_plugins(document)
     arms = expand_arms(settings, document, registry, read_architecture)
     control = find_control(settings, arms, document)
-    tests = _default_tests(control) if settings.test is None else _located_tests(settings.test, document)
+    tests = (
+        _default_tests(control) if settings.test is None else _located_tests(settings.test, document, control)
+    )
     search, arms, control = add_search(settings, document, arms, control)
     if len(looks) > 1 and not tests:
         raise document.error(
@@ -147,7 +149,7 @@ def _default_tests(control: Arm) -> list[ScoringSettings]:
     ]
 
 
-def _located_tests(tests: list[ScoringSettings], document: Document) -> list[ScoringSettings]:
+def _located_tests(tests: list[ScoringSettings], document: Document, control: Arm) -> list[ScoringSettings]:
     located: dict[str, ScoringSettings] = {}
     for position, test in enumerate(tests):
         paths = {}
@@ -165,5 +167,8 @@ def _located_tests(tests: list[ScoringSettings], document: Document) -> list[Sco
             raise document.error(
                 ("test", position), f"two tests are called '{test.title}'; give one a `name`"
             )
-        located[test.title] = test.model_copy(update=paths | {"name": test.title})
+        if test.problem not in (None, *(known := control.settings.registry.parts_of("problem"))):
+            raise document.error(("test", position, "problem"), nearest(str(test.problem), list(known)))
+        problem = test.problem or (control.settings.problem.name if "data" in paths else None)
+        located[test.title] = test.model_copy(update=paths | {"name": test.title, "problem": problem})
     return list(located.values())

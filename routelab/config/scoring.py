@@ -16,6 +16,10 @@ class ScoringSettings(Decoding):
     """A file, a folder, a standard set (standard:cvrp20) or a generated one (clustered:tsp50)."""
     limit: Count | None = Field(default=None, ge=1)
     """Scores only the first instances."""
+    problem: str | None = None
+    """The problem that a file is read for. By default the control arm's."""
+    capacity: Count | None = Field(default=None, ge=1, le=10**9)
+    """What a vehicle holds, for a table of stops."""
     reference: str = "auto"
     """auto: best-known values where supplied, else a solver's. none: no gaps. Or a file of costs."""
     reference_iterations: Count | None = Field(default=None, ge=1)

@@ -1,5 +1,6 @@
 """Saving scored tours, as CVRPLIB .sol files and as pictures."""
 
+import csv
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,34 @@ from matplotlib.figure import Figure
 from routelab.files import replacing
 from routelab.instances.datasets import Dataset
 from routelab.instances.drawing import draw_tour
-from routelab.instances.solutions import write_solution
+from routelab.instances.formats.contents import StopNames
+from routelab.instances.solutions import routes_of, write_solution
+from routelab.instances.types import Instances
 
 
 def save_solutions(dataset: Dataset, scores: pa.Table, folder: Path) -> None:
-    for row in _rows(scores):
-        write_solution(folder / f"{row['instance']}.sol", dataset.problem, row["tour"], row["cost"])
+    """A .sol for each instance, and for a table of stops also its routes by name."""
+    parts = (part for part in dataset.parts for _ in part.names)
+    for row, part in zip(_rows(scores), parts, strict=True):
+        write_solution(folder / f"{row['instance']}.sol", part.instances.depots, row["tour"], row["cost"])
+        if part.stop_names:
+            _write_routes(
+                folder / f"{row['instance']}.routes.csv", part.instances, part.stop_names, row["tour"]
+            )
+
+
+def _write_routes(path: Path, instance: Instances, stops: StopNames, tour: list[int]) -> None:
+    """A row for each visit. A route starts at the table's first row, and unless it is open ends there."""
+    start, end = tour.index(0), [] if instance.fields.get("open", [False])[0] else [0]
+    # The byte order mark tells Excel that this is UTF-8.
+    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, delimiter=stops.separator)
+        writer.writerow(["vehicle", "stop", "name"])
+        for vehicle, route in enumerate(routes_of([*tour[start:], *tour[:start]]), 1):
+            for place, node in enumerate([0, *route, *end]):
+                name = stops.names[node]
+                is_formula = name.startswith(("=", "+", "-", "@"))
+                writer.writerow([vehicle, place, "'" * is_formula + name])
 
 
 def save_pictures(dataset: Dataset, scores: pa.Table, folder: Path) -> None:

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from routelab.instances.validation import MAX_TEXT_BYTES, read_text, reading
+from routelab.instances.opening import MAX_TEXT_BYTES, read_text, reading
+from routelab.instances.spreadsheets import read_numbers
 
 # Headers of the column that identifies instances, the preferred ones first.
 NAME_HEADERS = ("instance", "name")
@@ -28,8 +29,8 @@ class CostTable:
 
 
 def read_costs(path: Path) -> CostTable:
-    with reading(path, MAX_TEXT_BYTES):
-        lines = read_text(path).splitlines()
+    with reading(path, MAX_TEXT_BYTES) as file:
+        lines = read_text(file).splitlines()
         rows = _rows(lines)
         if not rows:
             raise ValueError("it holds no costs")
@@ -52,7 +53,7 @@ def read_costs(path: Path) -> CostTable:
         if id_at is None:
             _refuse_holes(lines, rows, first_line)
         costs: dict[str, float] = {}
-        in_row_order = [_cost(cells[cost_at], line) for line, cells in rows]
+        in_row_order = _costs([(line, "the cost", cells[cost_at]) for line, cells in rows])
         for place, ((line, cells), cost) in enumerate(zip(rows, in_row_order, strict=True)):
             name = str(place) if id_at is None else _name(cells[id_at])
             if costs.setdefault(name, cost) != cost:
@@ -126,6 +127,13 @@ def _name(cell: str) -> str:
     if re.fullmatch(r"\d+\.\d+(e\+\d+)?", cell) and float(cell).is_integer():
         return str(int(float(cell)))
     return cell
+
+
+def _costs(cells: list[tuple[int, str, str]]) -> list[float]:
+    """From (line, column, text). A comma is left in a cell only by a spreadsheet's locale."""
+    if any("," in text for _, _, text in cells):
+        cells = [(line, "", repr(n)) for (line, _, _), n in zip(cells, read_numbers(cells, ";"), strict=True)]
+    return [_cost(text, line) for line, _, text in cells]
 
 
 def _cost(text: str, line: int) -> float:

@@ -1,41 +1,26 @@
 """Test data by name: a standard set, a generated set, a file or a folder."""
 
 import hashlib
-import os
 import re
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import MAX_DEMAND, ProblemSettings
-from routelab.config.scoring import is_named_set
+from routelab.config.scoring import ScoringSettings, is_named_set
 from routelab.errors import InputError
-from routelab.instances import arrays, tsplib
+from routelab.instances.data_files import FileReader, Part, data_files, data_root
 from routelab.instances.definition import Definition
 from routelab.instances.generators import STANDARD_COUNT, STANDARD_SEED, generate, has_own_units, standard_set
-from routelab.instances.solutions import SOLVER_PREFIXES, companions, settle_rounding
+from routelab.instances.opening import MAX_SET_BYTES, file_hash
+from routelab.instances.solutions import companions
 from routelab.instances.types import Instances
-from routelab.instances.validation import MAX_ARRAY_BYTES, check_size, posed
+from routelab.instances.validation import check_size
 
-SUFFIXES = (*tsplib.SUFFIXES, *arrays.SUFFIXES)
 GENERATED_COUNT = 1_000
-
-
-@dataclass(frozen=True)
-class Part:
-    """Instances of one size, from one source."""
-
-    instances: Instances
-    names: list[str]
-    path: Path | None = None  # None for a standard or generated set
-    first: int = 0  # the place of the first instance in its file
-    depot: int = 0  # the depot's zero-based place in a .vrp file
-    small: bool = False  # in units so small that they are scaled up for the policy, or not rounded
 
 
 @dataclass(frozen=True)
@@ -78,24 +63,30 @@ def instance_hashes(instances: Instances) -> list[str]:
 
 
 def load_dataset(
-    spec: str, limit: int | None = None, problem: str | None = None, registry: Registry = NO_PLUGINS
+    spec: str,
+    limit: int | None = None,
+    problem: str | None = None,
+    registry: Registry = NO_PLUGINS,
+    capacity: int | None = None,
 ) -> Dataset:
     """The first `limit` instances of `spec`. Given a `problem`, data for another one is refused."""
     if is_named_set(spec):
+        if capacity is not None:
+            raise InputError(f"{spec}: a named set takes its capacity in its name, as in {spec}-q{capacity}")
         part = _named_part(spec, limit, registry.reloaded())
         if problem and not registry.definition(problem).solves(part.instances.problem):
             raise InputError(
                 f"{spec}: it holds {part.instances.problem} data, and the policy is for {problem}"
             )
         return Dataset([part])
-    root = _root(spec)
+    root = data_root(spec)
     parts: list[Part] = []
     refused: list[str] = []
-    notices: list[str] = []
+    reader = FileReader(registry.definition(problem) if problem else None, registry, capacity, refused, [])
     count = 0
-    for name, path in _data_files(root).items():
+    for name, path in data_files(root).items():
         try:
-            found = [_posed(part, problem, registry) for part in _read(path, name, path != root, notices)]
+            found = reader.read(path, name, path != root)
         except InputError as error:
             if path == root:
                 raise
@@ -109,11 +100,16 @@ def load_dataset(
         if count == limit:
             break
     if not parts:
-        raise InputError("\n  ".join([f"{root}: every file was refused", *refused]))
-    if len(kinds := sorted({part.instances.problem for part in parts})) > 1:
-        both = " and ".join(kinds[:2])
+        every = "file" if root.is_dir() else "instance"
+        raise InputError("\n  ".join([f"{root}: every {every} was refused", *refused]))
+    if not problem and len({part.instances.depots for part in parts}) > 1:
+        both = " and ".join(sorted({part.instances.problem for part in parts})[:2])
         raise InputError(f"{root}: it holds both {both} instances; give each a folder of its own")
-    return Dataset(parts, refused, notices)
+    return Dataset(parts, refused, reader.notices)
+
+
+def load_test_data(test: ScoringSettings, registry: Registry = NO_PLUGINS) -> Dataset:
+    return load_dataset(test.data, test.limit, test.problem, registry, test.capacity)
 
 
 def data_fingerprint(spec: str, registry: Registry = NO_PLUGINS) -> str:
@@ -125,21 +121,13 @@ def data_fingerprint(spec: str, registry: Registry = NO_PLUGINS) -> str:
         own = registry.find("problem", problem.name).plugin
         return f"{source}:{problem.name}{problem.size}{problem.suffix}{code}{own.digest if own else ''}"
     digest = hashlib.sha256()
-    for name, path in _data_files(_root(spec)).items():
+    for name, path in data_files(data_root(spec)).items():
         digest.update(name.encode(errors="replace"))
         for file in [path, *companions(path)]:
             with suppress(InputError, OSError):  # loading will refuse these files unread
-                if file.stat().st_size <= MAX_ARRAY_BYTES:
+                if file.stat().st_size <= MAX_SET_BYTES:
                     digest.update(file_hash(file))
     return digest.hexdigest()
-
-
-def file_hash(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def _parse_name(spec: str, registry: Registry) -> tuple[str, ProblemSettings]:
@@ -165,7 +153,7 @@ def _parse_name(spec: str, registry: Registry) -> tuple[str, ProblemSettings]:
 
 def _check_named_size(spec: str, problem: Definition, size: int, count: int) -> None:
     try:
-        check_size(problem, size + problem.depots, count)
+        check_size(problem.depots, size + problem.depots, count)
     except ValueError as error:
         raise InputError(f"{spec}: {error}") from None
 
@@ -178,69 +166,3 @@ def _named_part(spec: str, limit: int | None, registry: Registry) -> Part:
         _check_named_size(spec, problem.definition, problem.largest_size, limit or GENERATED_COUNT)
         instances = generate(problem, STANDARD_SEED, "test", 0, limit or GENERATED_COUNT)
     return Part(instances, [str(row) for row in range(len(instances))])
-
-
-def _posed(part: Part, problem: str | None, registry: Registry) -> Part:
-    """A file's instances, as the problem that they pose to a policy for `problem`."""
-    found = part.instances.problem
-    if problem is None or (name := registry.definition(problem).read_as(found)) == found:
-        return part
-    try:
-        return replace(part, instances=posed(part.instances, registry.definition(name), part.first))
-    except ValueError as error:
-        raise InputError(
-            f"{part.path}: it holds {found} data, and the policy is for {problem}: {error}"
-        ) from None
-
-
-def _root(spec: str) -> Path:
-    if not spec.strip():
-        raise InputError("an empty text names no data; give a file, a folder or standard:cvrp20")
-    return Path(os.path.expanduser(spec))  # noqa: PTH111 (Path's raises on an unknown ~name)
-
-
-def _data_files(root: Path) -> dict[str, Path]:
-    """Files by name: the stem, or the path inside the folder where stems repeat."""
-    kinds = ", ".join(SUFFIXES)
-    if not root.exists():
-        raise InputError(f"{root}: there is no such file or folder")
-    if not root.is_dir():
-        if root.suffix.lower() not in SUFFIXES or not root.is_file():
-            raise InputError(f"{root}: instances are read from these files only: {kinds}")
-        return {root.stem: root}
-    files = [
-        path
-        for path in sorted(root.rglob("*"))
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
-        and not any(step.startswith(".") for step in path.relative_to(root).parts)
-    ]
-    results = {path.with_name(f"{prefix}{path.stem}.pkl") for path in files for prefix in SOLVER_PREFIXES}
-    files = [path for path in files if path not in results]
-    if not files:
-        raise InputError(f"{root}: the folder holds none of these files: {kinds}")
-    uses = Counter(path.stem for path in files)
-    return {path.stem if uses[path.stem] == 1 else path.relative_to(root).as_posix(): path for path in files}
-
-
-def _read(path: Path, name: str, in_folder: bool, notices: list[str]) -> list[Part]:
-    if path.suffix.lower() in tsplib.SUFFIXES:
-        file = tsplib.read_tsplib(path)
-        instances = settle_rounding(file.instances, path, file.depot)
-        notices += file.notices
-        rule, extent = instances.distance, np.ptp(instances.coordinates, axis=1).max()
-        if small := bool(rule in ("EUC_2D", "CEIL_2D") and 0 < extent <= 1):
-            instances = replace(instances, distance="exact")
-            notices.append(f"{path}: all distances are below 1.5, so they are not rounded as {rule} says")
-        elif rule == "EUC_2D" and extent < 10:
-            notices.append(f"{path}: EUC_2D rounds each distance to a whole number, and all are below 15")
-        return [Part(instances, [name], path, depot=file.depot, small=small)]
-    parts, first = [], 0
-    for instances in arrays.read_arrays(path):
-        names = [f"{name}/{row}" if in_folder else str(row) for row in range(first, first + len(instances))]
-        points = instances.coordinates
-        inside = points.min() >= 0 and points.max() <= 1
-        small = bool(inside and not np.array_equal(instances.unit_coordinates(), points))
-        parts.append(Part(instances, names, path, first, small=small))
-        first += len(instances)
-    return parts

@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routelab.garbage import collector_paused
-from routelab.instances.validation import MAX_ARRAY_BYTES, MAX_NODES_IN_SET
+from routelab.instances.opening import MAX_SET_BYTES
+from routelab.instances.validation import MAX_NODES_IN_SET
 
 MAX_DIMENSIONS = 3
 _TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
@@ -180,7 +181,7 @@ def _load_before_zip(file: IO[bytes]) -> object:
     storages = {}
     for key in _Unpickler(file).load():
         size = int.from_bytes(file.read(8), "little") * np.dtype(codes[key]).itemsize
-        if size > MAX_ARRAY_BYTES or len(content := file.read(size)) < size:
+        if size > MAX_SET_BYTES or len(content := file.read(size)) < size:
             raise ValueError("it ends early")
         storages[key] = _storage(content, codes[key])
     file.seek(start)
@@ -189,9 +190,9 @@ def _load_before_zip(file: IO[bytes]) -> object:
 
 def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
     assert archive.fp is not None
-    limit = max(MAX_ARRAY_BYTES, archive.fp.seek(0, io.SEEK_END))
+    limit = max(MAX_SET_BYTES, archive.fp.seek(0, io.SEEK_END))
     if sum(entry.file_size for entry in archive.infolist()) > limit:
-        raise ValueError(f"unpacked, it is past the limit of {MAX_ARRAY_BYTES // 2**20} MiB")
+        raise ValueError(f"unpacked, it is past the limit of {MAX_SET_BYTES // 2**20} MiB")
 
 
 def numbers(value: Any, what: str) -> NDArray[np.float64]:

@@ -1,48 +1,23 @@
 """What every reader checks before numbers from a file become instances."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routelab.config.run import MAX_SIZE
-from routelab.errors import InputError
 from routelab.instances.definition import Definition, Require
 from routelab.instances.fields import Field
 from routelab.instances.types import DistanceRule, Instances
 
-MAX_TEXT_BYTES = 16 * 2**20
-MAX_ARRAY_BYTES = 512 * 2**20
 MAX_NODES_IN_SET = 25_000_000
 MAX_COORDINATE = 1e12
 MAX_CAPACITY = 10**9
 
 
-@contextmanager
-def reading(path: Path, max_bytes: int) -> Iterator[None]:
-    """Refuse an empty or oversized file, and put its name on every ValueError and OSError."""
-    try:
-        if not path.is_file():
-            raise ValueError("there is no such file")
-        if path.stat().st_size == 0:
-            raise ValueError("the file is empty")
-        if path.stat().st_size > max_bytes:
-            raise ValueError(f"the file is past the limit of {max_bytes // 2**20} MiB")
-        yield
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def read_text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def check_size(problem: Definition, nodes: int, count: int = 1) -> None:
-    size, least, noun = (nodes - 1, 1, "customers") if problem.depots else (nodes, 2, "cities")
+def check_size(depots: int, nodes: int, count: int = 1) -> None:
+    size, least, noun = (nodes - 1, 1, "customers") if depots else (nodes, 2, "cities")
     if not least <= size <= MAX_SIZE:
         raise ValueError(f"the instance has {size:,} {noun}; the limits are {least} and {MAX_SIZE:,}")
     if count == 0:
@@ -57,7 +32,7 @@ def valid_instances(
     fields: Mapping[str, ArrayLike],
     distance: DistanceRule = "exact",
     *,
-    labels: NDArray[np.int64] | None = None,
+    labels: NDArray[Any] | None = None,
     first: int = 0,
 ) -> Instances:
     """Instances in any unit, from each field's (instance, node) or (instance,) values, or one for all.
@@ -68,7 +43,7 @@ def valid_instances(
     if coordinates.ndim != 3 or coordinates.shape[2] != 2:
         raise ValueError(f"coordinates have shape {coordinates.shape}, not (instances, nodes, 2)")
     count, nodes = coordinates.shape[:2]
-    check_size(problem, nodes, count)
+    check_size(problem.depots, nodes, count)
     schema, arrays = {field.name: field for field in problem.schema}, {}
     for name, given in fields.items():
         if name not in schema:
@@ -108,14 +83,3 @@ def _check_values(field: Field, values: NDArray[np.float64], require: Require) -
     require((values <= most) | (values == field.neutral), f"{value} is past the limit of {most:g}")
     if is_whole:
         require(values == np.rint(values), f"{value} is not a whole number")
-
-
-def posed(instances: Instances, problem: Definition, first: int = 0) -> Instances:
-    """The same numbers as instances of another problem, which must have every field that has an effect."""
-    if instances.depots != problem.depots:
-        raise ValueError(f"the {problem.posed_on} has {'a' if problem.depots else 'no'} depot")
-    given = {
-        f.name: values for f in instances.schema if ((values := instances.fields[f.name]) != f.neutral).any()
-    }
-    found = valid_instances(problem, instances.coordinates, given, instances.distance, first=first)
-    return replace(found, in_unit_square=instances.in_unit_square)

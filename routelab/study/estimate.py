@@ -11,7 +11,7 @@ import torch
 from routelab.config.decoding import Decoding
 from routelab.config.run import RunSettings
 from routelab.evaluation.solving import solve
-from routelab.instances.datasets import load_dataset
+from routelab.instances.datasets import load_test_data
 from routelab.instances.generators import generate
 from routelab.instances.types import Instances
 from routelab.study.folder import StudyFolder
@@ -93,7 +93,7 @@ def _probe(job: Job, device: str) -> _Probe:
     training += solving(sample, validation, validation.instances * (validation.points + 1 if training else 1))
     tests = {}
     for key, test in job.tests.items():
-        dataset = load_dataset(test.data, test.limit, registry=job.registry)
+        dataset = load_test_data(test, job.registry)
         typical = sorted(dataset.parts, key=lambda part: part.instances.nodes)[
             len(dataset.parts) // 2
         ].instances

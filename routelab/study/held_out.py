@@ -14,7 +14,7 @@ from routelab.config.scoring import ScoringSettings
 from routelab.errors import InputError
 from routelab.evaluation.references import References
 from routelab.files import replacing
-from routelab.instances.datasets import Dataset, load_dataset
+from routelab.instances.datasets import Dataset, load_test_data
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.parsing import parse_record
 from routelab.study.records import Example, StoredReferences
@@ -75,7 +75,7 @@ def load_test(
 ) -> tuple[Dataset, References]:
     path = folder.references(key)
     stored = parse_record(StoredReferences, path.read_bytes(), str(path))
-    dataset = load_dataset(test.data, test.limit, registry=registry)
+    dataset = load_test_data(test, registry)
     if dataset.digest != stored.dataset_hash:
         raise InputError(f"{test.data}: the data changed while the study ran; launch again")
     return dataset, References(np.array(stored.costs, dtype=np.float64), stored.sources, [])

@@ -15,7 +15,8 @@ from routelab.config.spaces import part_variants
 from routelab.config.study import MAX_SEED, Resources
 from routelab.config.tuning import Search
 from routelab.evaluation.readings import readings
-from routelab.instances.datasets import data_fingerprint, file_hash
+from routelab.instances.datasets import data_fingerprint
+from routelab.instances.opening import file_hash
 
 # The settings that the first release hashed whatever their values. Never add to these.
 _FIRST_RUN_SETTINGS = {"engine"} | {
@@ -83,11 +84,11 @@ def tuning_seed(search_key: str) -> int:
 
 
 def scoring_key(scoring: ScoringSettings, registry: Registry = NO_PLUGINS) -> str:
-    decisive = _decisive(scoring, ScoringSettings(data=""), _FIRST_TEST_SETTINGS, exclude={"name"})
+    decisive = _decisive(scoring, ScoringSettings(data=""), _FIRST_TEST_SETTINGS, exclude={"name", "problem"})
     decisive["data"] = data_fingerprint(scoring.data, registry)
     if scoring.reference not in ("auto", "none"):
         decisive["reference"] = file_hash(Path(scoring.reference)).hex()
-    return _digest(decisive | readings(scoring))
+    return _digest(decisive | readings(scoring, registry))
 
 
 def _decisive(

@@ -14,7 +14,7 @@ from routelab.config.scoring import ScoringSettings, check_reference
 from routelab.config.spaces import with_values
 from routelab.errors import InputError
 from routelab.evaluation.supplied import named_references
-from routelab.instances.datasets import load_dataset
+from routelab.instances.datasets import load_test_data
 from routelab.study.continuation import stable_instances
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.jobs import Job
@@ -193,7 +193,7 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
         notices.append(f"the policy {policy} runs on the plain engine, which is slower")
     for position, test in enumerate(study.tests):
         try:
-            dataset = load_dataset(test.data, test.limit, registry=registry)
+            dataset = load_test_data(test, registry)
             for arm in study.arms:
                 check_reference(test, arm.settings.problem.name, registry)
             if test.reference not in ("auto", "none"):
@@ -205,8 +205,10 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
             raise study.document.error(("test", position), f"this repeats the test '{twin.title}'")
         for arm in study.arms:
             problem = arm.settings.problem.definition
-            if not problem.solves(dataset.problem):
-                cause = f"{test.data} holds {dataset.problem} data, but the arm '{arm.name}' solves the"
+            for posed in (
+                p.instances.problem for p in dataset.parts if not problem.solves(p.instances.problem)
+            ):
+                cause = f"{test.data} holds {posed} data, but the arm '{arm.name}' solves the"
                 raise study.document.error(("test", position, "data"), f"{cause} {problem.name}")
             if fault := problem.decoding_fault(test):
                 raise study.document.error(("test", position, "decode"), fault)

@@ -8,7 +8,7 @@ from routelab.config.scoring import ScoringSettings
 from routelab.evaluation.references import PendingReferences, References
 from routelab.evaluation.solver_cache import solved_references
 from routelab.evaluation.supplied import Reference
-from routelab.instances.datasets import Dataset, load_dataset
+from routelab.instances.datasets import Dataset, load_test_data
 from routelab.instances.types import Instances
 from routelab.study.folder import StudyFolder
 from routelab.study.held_out import earlier_references, store_test
@@ -67,7 +67,7 @@ class ReferenceQueue:
             self._store(job.test_key, pending.dataset, self._tests.pop(job.test_key).so_far)
 
     def _begin(self, key: str, test: ScoringSettings) -> None:
-        dataset = load_dataset(test.data, test.limit, registry=self._plan.registry)
+        dataset = load_test_data(test, self._plan.registry)
         if earlier := earlier_references(self._folder, key, self._plan.tests, dataset):
             self._store(key, dataset, earlier)
             return

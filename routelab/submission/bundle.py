@@ -20,7 +20,7 @@ from routelab.config.plugin_files import read_plugin
 from routelab.config.yaml_files import Key, overridden, read_document
 from routelab.errors import InputError
 from routelab.files import replacing
-from routelab.instances.datasets import SUFFIXES
+from routelab.instances.formats.catalogue import format_of
 from routelab.instances.solutions import companions
 from routelab.study.parsing import parse_record
 from routelab.study.records import FORMAT_VERSION
@@ -147,7 +147,7 @@ def _with_companions(path: Path, roles: set[str]) -> Iterator[Path]:
     if "checkpoint" in roles:
         files.append(path.with_name("args.json"))
     if "data" in roles:
-        files += [file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES]
+        files += [file for file in path.rglob("*") if file.is_file() and format_of(file, in_folder=True)]
         for file in list(filter(Path.is_file, files)):
             real = file.resolve().parent
             # A companion may lie above the file that a link points to.

@@ -34,6 +34,7 @@ def read(tmp_path):
         "\ncost\n4.1\n4.2\n4.3\n",
         "cost,seconds,solver\n4.1,0.5,hgs\n4.2,1e-3,hgs\n4.3,0.7,hgs\n",
         "cost,\n4.1,\n4.2,\n4.3,\n",
+        "instance;cost\r\n0;4,1\r\n1;4,2\r\n2;4,30\r\n",
         "row,cost\n0,4.1\n1,4.2\n2,4.3\n",
     ],
 )
@@ -90,7 +91,7 @@ def test_an_ambiguous_table_is_refused(read, text, cause):
     ("text", "cause"),
     [
         ("0,3.5\n", "no cost for instance 1"),
-        ("0;3,5\n1;4,0\n", "line 1: the cost '3,5'"),
+        ("0;3,500\n1;4,000\n", "line 1: the cost is '3,500', which may be 3500 or 3.5"),
         ("instance,cost\n0,3,5\n", "line 2 has 3 fields"),
         ("0,3.5\n1,nan\n", "line 2: the cost 'nan'"),
         ("0,3.5\n1,0\n", "line 2: the cost '0'"),

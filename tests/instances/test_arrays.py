@@ -10,7 +10,6 @@ from torch.utils.serialization import config
 
 from routelab.config.run import ProblemSettings
 from routelab.errors import InputError
-from routelab.instances.arrays import read_arrays
 from routelab.instances.datasets import load_dataset
 from routelab.instances.generators import generate
 
@@ -34,6 +33,10 @@ def save(folder, suffix, content, protocol=4):
     else:
         path.write_bytes(pickle.dumps(content, protocol))
     return str(path)
+
+
+def read_arrays(path):
+    return [part.instances for part in load_dataset(str(path)).parts]
 
 
 def assert_same(path):
@@ -109,17 +112,19 @@ def doubled(depth):
             [RECORDS[0], (*RECORDS[1][:3], 5)],
             r"instance 1, node \d+: demand \d is above the capacity 5",
         ),
-        (".pkl", [(*RECORDS[0], 3.0)], "constraints that routelab does not model"),
+        (".pkl", [(*RECORDS[0], 3.0, 1.0)], "constraints that routelab does not model"),
+        (".pkl", [(*RECORDS[0][:2], [-1] * 20, 30)], "MVMoE's backhauls"),
+        (".pkl", ([(10.5, [1, 2, 0, 3], 0.1)], 8), "give it as the reference"),
         (".pkl", [(*RECORDS[0][:2], [1, 2], 30)], "do not fit together"),
         (".pkl", [(10.5, [1, 2, 0, 3])], "give it as the reference"),
         (".pkl", [[[0.0, 1.0]] * 2001], "2,001 cities"),
         (".pkl", [[[0.0, 1.0], [0.0, "north"]]], "not a regular array of numbers"),
         (".pkl", [([0, 0], doubled(60), [1, 1], 9)], "nested too deep"),
         (".pkl", [[[0.0, 1.0]] * 2000] * 100_000, "past the limit"),
-        (".pkl", [], "not a list of TSP or CVRP instances"),
-        (".pkl", {"a": 1}, "not a list of TSP or CVRP instances"),
+        (".pkl", [], "not a list of instances"),
+        (".pkl", {"a": 1}, "no locs"),
         (".npz", RL4CO | {"locs": CUSTOMERS * np.nan}, "instance 0, node 1: a coordinate is nan"),
-        (".npz", RL4CO | {"time_windows": CUSTOMERS}, "time_windows, which routelab does not model"),
+        (".npz", RL4CO | {"skills": DEMAND}, "the field skills, which the cvrp lacks"),
         (".npz", {"matrix": CUSTOMERS}, "no locs"),
         (".npz", {"locs": CUSTOMERS, "depot": DEPOT}, "no demand"),
         (".npz", {"locs": CUSTOMERS[:0]}, "no instances"),

@@ -47,8 +47,11 @@ def test_the_policy_sees_a_shifted_and_uniformly_scaled_instance():
         BOX.replace("paper", "GEOFF's NODE_COORD_SECTION, Grötschel").encode("latin1"),
         BOX.replace("CAPACITY : 10\n", "").replace("DEMAND", "CAPACITY : 10\nDEMAND"),
         DEPOT_THIRD,
+        BOX.encode("utf-16"),
+        BOX.replace("CAPACITY : 10", "CAPACITY : 10\nDISTANCE : 999999\nSERVICE_TIME : 10"),
+        re.sub(r"(?m)^(TYPE|DIMENSION).*|DEPOT_SECTION[^E]*", "", BOX),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_files_as_people_save_them_give_the_clean_result(tmp_path, text):
     assert load(tmp_path, text).digest == load_dataset(str(CLEAN)).digest
@@ -71,9 +74,17 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, text):
         ("CAPACITY : 10", "CAPACITY : ten", "CAPACITY is 'TEN', not a number"),
         ("CAPACITY : 10", "CAPACITY : 10\nCAPACITY : 20", "CAPACITY is given twice"),
         ("CAPACITY : 10", "CAPACITY 10", "the line 'CAPACITY 10' is neither"),
-        ("CAPACITY : 10", "CAPACITY : 10\nDISTANCE : 90", "limits the length of a route"),
+        ("CAPACITY : 10", "CAPACITY : 10\nDISTANCE : 90", "node 3: no route can reach it"),
         ("EOF", "BACKHAUL_SECTION\n2\nEOF", "BACKHAUL_SECTION .* does not model"),
-        ("TYPE : CVRP", "TYPE : VRPTW", "only TSP and CVRP"),
+        ("TYPE : CVRP", "TYPE : VRPTW", "TIME_WINDOW_SECTION is missing"),
+        ("TYPE : CVRP", "TYPE : PDPTW", "routelab reads TSP, CVRP"),
+        ("CAPACITY : 10", "CAPACITY : 10\nVEHICLES : 2", "limits the number of vehicles"),
+        (
+            "EOF",
+            "TIME_WINDOW_SECTION\n1 0 999\n2 0 99\n3 80 70\n4 0 99\nEOF",
+            "node 3: its window closes at 70",
+        ),
+        ("EOF", "TIME_WINDOW_SECTION\n1 0 999\n2 0 29\n3 0 70\n4 0 99\nEOF", "node 2: no route can reach it"),
         ("TYPE : CVRP", "TYPE : TSP", "CAPACITY is no part of a plain TSP"),
         ("EUC_2D", "MAN_2D", "the supported ones are"),
         ("1\n-1", "1\n2\n-1", "lists 2 depots"),
