@@ -3,6 +3,7 @@
 from routelab.config.plugin_files import marker
 from routelab.config.run import ModelSettings, ProblemSettings, TrainSettings
 from routelab.instances.definition import Require
+from routelab.instances.distances import distance_matrices
 from routelab.instances.fields import Field
 from routelab.instances.types import Instances
 from routelab.policy.decoder import StepDecoder
@@ -20,15 +21,18 @@ from routelab.problems.pctsp.rules import Pctsp
 from routelab.problems.sdvrp.rules import Sdvrp
 from routelab.problems.tsp.rules import Tsp
 from routelab.problems.vrp.rules import Vrp
+from routelab.solvers.base import ReferenceModel, ReferenceTour
+from routelab.solvers.models import SingleTour, VehicleRouting
 from routelab.training.baselines import Baseline, Estimate
 from routelab.training.loss import Loss, Samples
 
 __all__ = [
     "Baseline", "Batch", "Context", "Cvrp", "Estimate", "Field", "Glimpse", "InfeasibleTour", "Instances",
-    "LogitBias", "Loss", "ModelSettings", "Op", "Pctsp", "Problem", "ProblemSettings", "QueryTerm", "Require",
-    "Samples", "Sdvrp", "Situation", "State", "StepDecoder", "Tours", "TrainSettings", "Tsp", "Vrp",
-    "baseline", "check_problem", "encoder", "features", "generator", "glimpse", "logit_bias", "longer",
-    "loss", "optimiser", "policy", "problem", "query_term", "shorter", "take_legs", "take_rows",
+    "LogitBias", "Loss", "ModelSettings", "Op", "Pctsp", "Problem", "ProblemSettings", "QueryTerm",
+    "ReferenceModel", "ReferenceTour", "Require", "Samples", "Sdvrp", "SingleTour", "Situation", "State",
+    "StepDecoder", "Tours", "TrainSettings", "Tsp", "VehicleRouting", "Vrp", "baseline", "check_problem",
+    "distance_matrices", "encoder", "features", "generator", "glimpse", "logit_bias", "longer", "loss",
+    "optimiser", "policy", "problem", "query_term", "shorter", "take_legs", "take_rows",
 ]  # fmt: skip
 
 problem = marker("problem")

@@ -13,7 +13,9 @@ def evaluate(
     data: Annotated[
         list[str], typer.Argument(help="Files, folders, or sets such as standard:cvrp20 and mixed:tsp100.")
     ],
-    decode: Annotated[str, typer.Option(help="greedy, multistart, sample:N or beam:N.")] = "multistart",
+    decode: Annotated[
+        str | None, typer.Option(help="greedy, multistart, sample:N or beam:N. By default multistart.")
+    ] = None,
     augment: Annotated[int, typer.Option(help="8 also solves the square's other seven symmetries.")] = 1,
     temperature: Annotated[float, typer.Option(help="Divides the logits in sample:N.")] = 1.0,
     limit: Annotated[int | None, typer.Option(help="Scores the first N instances of each DATA.")] = None,
@@ -60,14 +62,10 @@ def evaluate(
 
     if engine not in ("auto", "plain", "cpu", "cuda"):
         raise InputError(f"--engine {engine}: choose auto, plain, cpu or cuda")
-    options = {
-        "decode": decode,
-        "augment": augment,
-        "temperature": temperature,
-        "limit": limit,
-        "problem": problem,
-    }
-    options |= {"capacity": capacity, "reference": reference, "reference_iterations": reference_iterations}
+    options: dict[str, object] = {"augment": augment, "temperature": temperature, "limit": limit}
+    options |= {} if decode is None else {"decode": decode}  # the policy's problem has the default
+    options |= {"problem": problem, "capacity": capacity}
+    options |= {"reference": reference, "reference_iterations": reference_iterations}
     try:
         tests = [ScoringSettings.model_validate({"data": spec, **options}) for spec in data]
     except ValidationError as error:

@@ -5,7 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from textwrap import shorten
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from rich.console import Console
@@ -15,18 +17,25 @@ from routelab.cli.progress import LOG_SECONDS, duration
 from routelab.config.scoring import ScoringSettings
 from routelab.instances.datasets import Dataset
 from routelab.instances.solutions import TOUR_SUFFIXES
+from routelab.problems.checker import excess_routes
 
 MAX_LISTED = 200
 
 
-def print_costs(test: ScoringSettings, dataset: Dataset, scores: pa.Table, seconds: float) -> None:
+def print_costs(
+    test: ScoringSettings, dataset: Dataset, scores: pa.Table, seconds: float, maximises: str | None
+) -> None:
     refused = f", {len(dataset.refused)} files refused" if dataset.refused else ""
     print(f"{test.data}: {len(dataset):,} scored with {test.label} in {seconds:.1f} s{refused}")
-    print(f"  mean cost       {_mean(scores['cost'].to_pandas())}", flush=True)
+    print(f"  mean {maximises or 'cost':<10} {_mean(_as_shown(scores, maximises)['cost'])}")
+    if names := _short_of_vehicles(dataset, scores):
+        listed = shorten(", ".join(names), 80, placeholder=" ...")
+        print(f"  more routes than vehicles on {len(names):,}: {listed}")
+    sys.stdout.flush()
 
 
-def print_gaps(dataset: Dataset, scores: pa.Table) -> None:
-    frame = scores.drop_columns("tour").to_pandas()
+def print_gaps(dataset: Dataset, scores: pa.Table, maximises: str | None) -> None:
+    frame, measure = _as_shown(scores, maximises), maximises or "cost"
     known = frame.dropna(subset="reference")
     if len(known):
         kinds = Counter(_source_kind(source) for source in known["reference_source"])
@@ -35,15 +44,15 @@ def print_gaps(dataset: Dataset, scores: pa.Table) -> None:
         if known["gap"].isna().any():
             print(f"  no mean gap: the reference of {known['instance'][known['gap'].isna()].iloc[0]} is 0")
         else:
-            some = f" (on these {len(known):,}, whose mean cost is {_mean(known['cost'])})"
+            some = f" (on these {len(known):,}, whose mean {measure} is {_mean(known['cost'])})"
             print(f"  mean gap        {known['gap'].mean():.3f}%{some if len(known) < len(frame) else ''}")
         if better := int((known["gap"] < -1e-4).sum()):
             print(f"  the policy beats the reference on {better:,}")
     # Benchmark files have names worth reading; the rows of an array do not.
     if 1 < len(dataset) == len(dataset.parts) <= MAX_LISTED:
         shown = frame[["instance", "cost", "reference", "gap"]].dropna(axis="columns", how="all")
-        formats = {"cost": "{:.8g}".format, "reference": "{:.8g}".format, "gap": "{:.3f}%".format}
-        print(shown.to_string(index=False, formatters=formats, na_rep=""))
+        formats = {measure: "{:.8g}".format, "reference": "{:.8g}".format, "gap": "{:.3f}%".format}
+        print(shown.rename(columns={"cost": measure}).to_string(index=False, formatters=formats, na_rep=""))
     sys.stdout.flush()
 
 
@@ -66,6 +75,24 @@ def follow_solving(steps: Iterable[None], total: int, data: str) -> None:
             if bar.disable and now >= next_line and done < total:
                 print(f"  {status}", file=sys.stderr)
                 next_line = now + LOG_SECONDS
+
+
+def _as_shown(scores: pa.Table, maximises: str | None) -> pd.DataFrame:
+    """A cost that is minus a prize is shown as the prize."""
+    frame = scores.drop_columns("tour").to_pandas()
+    if maximises:
+        frame[["cost", "reference"]] = 0 - frame[["cost", "reference"]]
+    return frame
+
+
+def _short_of_vehicles(dataset: Dataset, scores: pa.Table) -> list[str]:
+    names, first = [], 0
+    for part in dataset.parts:
+        for row in np.flatnonzero(np.isfinite(part.instances.fields.get("vehicles", []))).tolist():
+            if excess_routes(part.instances[row : row + 1], np.array([scores["tour"][first + row].as_py()])):
+                names.append(part.names[row])
+        first += len(part.names)
+    return names
 
 
 def _mean(costs: pd.Series) -> str:

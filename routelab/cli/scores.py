@@ -14,13 +14,14 @@ from joblib import cpu_count  # type: ignore[import-untyped]
 
 from routelab.cli.score_display import follow_solving, print_costs, print_gaps
 from routelab.config.registry import Registry
-from routelab.config.scoring import ScoringSettings, check_reference
+from routelab.config.scoring import ScoringSettings
 from routelab.engines.catalogue import engine_for
 from routelab.engines.gpus import choose_device
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.references import PendingReferences
 from routelab.evaluation.scoring import score_dataset, with_references
+from routelab.evaluation.solver import Solver
 from routelab.evaluation.tour_files import save_pictures, save_solutions
 from routelab.files import replacing
 from routelab.instances.datasets import load_dataset
@@ -72,7 +73,8 @@ def score_and_show(
         choose_device(device, engine, _notice)
     )
     engine_for(policy, engine)  # refuses a mismatch before any data is read
-    check_reference(tests[0], policy.problem_name, registry)
+    tests = [_with_decoding(test, policy) for test in tests]
+    solver = Solver.for_problem(policy.problem_name, policy.problem_options, registry)
     posed = tests[0].problem or policy.problem_name
     is_known = posed in registry.parts_of("problem")
     if not is_known or not policy.problem.solves(registry.definition(posed).posed_on):
@@ -83,7 +85,10 @@ def score_and_show(
     names = [name for dataset in datasets for name in dataset.names]
     if tests[0].reference not in ("auto", "none") and len(set(names)) < len(names):
         raise InputError("--reference: the sets name their instances alike, so score them one at a time")
-    sets = [_Scored(PendingReferences(dataset, test)) for dataset, test in zip(datasets, tests, strict=True)]
+    sets = [
+        _Scored(PendingReferences(dataset, test, solver), policy.problem.maximises)
+        for dataset, test in zip(datasets, tests, strict=True)
+    ]
     if len(set(names)) < len(names):
         for number, each in enumerate(sets, 1):
             each.subfolder = str(number)
@@ -108,13 +113,21 @@ def score_and_show(
             print(f"wrote {path}")
 
 
+def _with_decoding(test: ScoringSettings, policy: Policy) -> ScoringSettings:
+    if "decode" not in test.model_fields_set:
+        test = test.model_copy(update={"decode": policy.problem.default_decode})
+    if fault := policy.problem.decoding_fault(test):
+        raise InputError(fault)
+    return test
+
+
 class _Scored:
     """One DATA argument: the policy's scores, and the references known so far."""
 
     scores: pa.Table
 
-    def __init__(self, references: PendingReferences) -> None:
-        self.references, self.subfolder = references, ""
+    def __init__(self, references: PendingReferences, maximises: str | None) -> None:
+        self.references, self.maximises, self.subfolder = references, maximises, ""
 
     def score(self, policy: Policy, engine: str) -> None:
         dataset, test, known = self.references.dataset, self.references.scoring, self.references.so_far
@@ -126,9 +139,9 @@ class _Scored:
         engine = scoring_engine(policy, nodes, test, engine, _notice)
         start = time.perf_counter()
         self.scores = score_dataset(policy, dataset, known, test, engine=engine)
-        print_costs(test, dataset, self.scores, time.perf_counter() - start)
+        print_costs(test, dataset, self.scores, time.perf_counter() - start, self.maximises)
         if not self.references.unsolved:
-            print_gaps(dataset, self.scores)
+            print_gaps(dataset, self.scores, self.maximises)
 
     def solve_references(self, workers: int, titled: bool) -> None:
         """However it ends, the scores take the references solved by then."""
@@ -141,7 +154,7 @@ class _Scored:
             self.scores = with_references(self.scores, self.references.so_far)
             if titled:
                 print(f"{self.references.scoring.data}:")
-            print_gaps(self.references.dataset, self.scores)
+            print_gaps(self.references.dataset, self.scores, self.maximises)
             if left := len(self.references.unsolved):
                 print(f"  {left:,} references are left; the same command goes on from here")
 

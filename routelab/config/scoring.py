@@ -7,8 +7,6 @@ from pydantic import Field
 
 from routelab.config.base import Count
 from routelab.config.decoding import Decoding
-from routelab.config.registry import Registry
-from routelab.errors import InputError
 
 
 class ScoringSettings(Decoding):
@@ -35,10 +33,3 @@ class ScoringSettings(Decoding):
 def is_named_set(spec: str) -> bool:
     """Whether `spec` has the form standard:cvrp20, as opposed to a path."""
     return re.fullmatch(r"[A-Za-z]\w+:[^/\\.]*", spec.strip()) is not None
-
-
-def check_reference(scoring: ScoringSettings, problem: str, registry: Registry) -> None:
-    """Supplied tours and PyVRP answer the plain CVRP and TSP, so another problem's gap to them misleads."""
-    from_tours = scoring.reference == "auto" or scoring.reference.lower().endswith((".sol", ".tour", ".pkl"))
-    if from_tours and registry.find("problem", problem).plugin:
-        raise InputError(f"{problem} has no solver; set reference to none, or to a text file of costs")

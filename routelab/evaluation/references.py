@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routelab.config.scoring import ScoringSettings
+from routelab.errors import InputError
+from routelab.evaluation.solver import BUILT_IN, Solver
 from routelab.evaluation.solver_cache import cached_reference, solved_references
-from routelab.evaluation.supplied import Reference, named_references, supplied_references
+from routelab.evaluation.supplied import Reference, is_cost_table, named_references, supplied_references
 from routelab.instances.datasets import Dataset
 from routelab.instances.types import Instances
 
@@ -24,21 +26,39 @@ class References:
 class PendingReferences:
     """A test's references while they are found: in the user's files, then in the cache, then by solving."""
 
-    def __init__(self, dataset: Dataset, scoring: ScoringSettings) -> None:
-        self.dataset, self.scoring = dataset, scoring
+    def __init__(self, dataset: Dataset, scoring: ScoringSettings, solver: Solver = BUILT_IN) -> None:
+        self.dataset, self.scoring, self.solver = dataset, scoring, solver
         self._notices: list[str] = []
         self._known: list[Reference | None] = [None] * len(dataset)
         self.unsolved: dict[int, Instances] = {}  # single instances, by their place in the dataset
         if scoring.reference == "auto":
-            self._known = supplied_references(dataset, self._notices)
-            rows = ((part.instances, row) for part in dataset.parts for row in range(len(part.names)))
-            self.unsolved = {
-                place: instances[row : row + 1]
-                for place, (instances, row) in enumerate(rows)
-                if self._known[place] is None
-            }
+            self._begin_auto()
         elif scoring.reference != "none":
-            self._known = named_references(dataset, Path(scoring.reference).expanduser())
+            file = Path(scoring.reference).expanduser()
+            if solver.plugin_problem and not is_cost_table(file):
+                raise InputError(
+                    f"{file}: files of tours are read as solutions of a built-in problem; for the"
+                    f" {solver.plugin_problem}, give a table of costs"
+                )
+            self._known = named_references(dataset, file)
+
+    def _begin_auto(self) -> None:
+        """Files beside the data may solve another problem on the same points, such as a CVRP for an SDVRP."""
+        dataset, solver = self.dataset, self.solver
+        if not all(solver.model(part.instances[:1]) for part in dataset.parts):
+            self._notices.append(
+                f"the {solver.plugin_problem or dataset.problem} has no solver, so costs are compared and"
+                " there are no gaps; a file of costs can be given as the reference"
+            )
+            return
+        if not solver.plugin_problem:
+            self._known = supplied_references(dataset, self._notices)
+        rows = ((part.instances, row) for part in dataset.parts for row in range(len(part.names)))
+        self.unsolved = {
+            place: instances[row : row + 1]
+            for place, (instances, row) in enumerate(rows)
+            if self._known[place] is None
+        }
 
     @property
     def so_far(self) -> References:
@@ -53,19 +73,23 @@ class PendingReferences:
 
     def add_cached(self) -> None:
         for place, instance in list(self.unsolved.items()):
-            if reference := cached_reference(instance, self.scoring.reference_iterations):
+            if reference := cached_reference(instance, self.scoring.reference_iterations, self.solver):
                 self.add(place, reference)
 
     def solving(self, workers: int) -> Generator[None, None, None]:
         """Yields after each instance."""
-        solved = solved_references(list(self.unsolved.values()), self.scoring.reference_iterations, workers)
+        solved = solved_references(
+            list(self.unsolved.values()), self.scoring.reference_iterations, self.solver, workers
+        )
         for place, reference in zip(list(self.unsolved), solved, strict=True):
             self.add(place, reference)
             yield
 
 
-def reference_costs(dataset: Dataset, scoring: ScoringSettings, workers: int = 1) -> References:
-    pending = PendingReferences(dataset, scoring)
+def reference_costs(
+    dataset: Dataset, scoring: ScoringSettings, workers: int = 1, solver: Solver = BUILT_IN
+) -> References:
+    pending = PendingReferences(dataset, scoring, solver)
     pending.add_cached()
     for _ in pending.solving(workers):
         pass

@@ -10,6 +10,7 @@ from routelab.config.decoding import Decoding
 from routelab.config.run import ProblemSettings
 from routelab.instances.fields import Field
 from routelab.instances.types import DistanceRule, Instances
+from routelab.solvers.base import ReferenceModel
 
 
 class Require(Protocol):
@@ -44,6 +45,13 @@ class Definition:
         it between routes.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method check(instances, tours)")
+
+    def reference_model(self, instance: Instances) -> ReferenceModel | None:
+        """A single instance in a solver's terms. Without one, tests compare costs and have no gaps.
+
+        A subclass with a `check` of its own poses another problem, so it does not get its parent's model.
+        """
+        return None
 
     @property
     def schema(self) -> tuple[Field, ...]:

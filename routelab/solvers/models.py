@@ -86,7 +86,7 @@ class SingleTour(ReferenceModel):
                 tour = min(tour, search_tour(self, self._search_iterations), key=self.cost)
         else:
             tour, optimal = search_tour(self, iterations), False
-        return ReferenceTour([*tour, 0] if self.lists_return else tour, optimal)
+        return ReferenceTour([*tour, 0] if self.lists_return and len(tour) > 1 else tour, optimal)
 
     @property
     def _search_iterations(self) -> int:

@@ -15,6 +15,7 @@ from routelab.config.spaces import part_variants
 from routelab.config.study import MAX_SEED, Resources
 from routelab.config.tuning import Search
 from routelab.evaluation.readings import readings
+from routelab.evaluation.solver import BUILT_IN, Solver
 from routelab.instances.datasets import data_fingerprint
 from routelab.instances.opening import file_hash
 
@@ -83,9 +84,11 @@ def tuning_seed(search_key: str) -> int:
     return (MAX_SEED // MAX_TRIALS + 1 + int(search_key[:4], 16)) * MAX_TRIALS
 
 
-def scoring_key(scoring: ScoringSettings, registry: Registry = NO_PLUGINS) -> str:
+def scoring_key(scoring: ScoringSettings, registry: Registry = NO_PLUGINS, solver: Solver = BUILT_IN) -> str:
     decisive = _decisive(scoring, ScoringSettings(data=""), _FIRST_TEST_SETTINGS, exclude={"name", "problem"})
     decisive["data"] = data_fingerprint(scoring.data, registry)
+    if scoring.reference == "auto" and solver.key:
+        decisive["solver"] = solver.key
     if scoring.reference not in ("auto", "none"):
         decisive["reference"] = file_hash(Path(scoring.reference)).hex()
     return _digest(decisive | readings(scoring, registry))

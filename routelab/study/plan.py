@@ -10,10 +10,11 @@ from typing import Any
 from routelab.config.arms import Arm, changed_settings, effective_settings, shown
 from routelab.config.loading import Study, load_run, load_study
 from routelab.config.registry import Registry
-from routelab.config.scoring import ScoringSettings, check_reference
+from routelab.config.scoring import ScoringSettings
 from routelab.config.spaces import with_values
 from routelab.errors import InputError
-from routelab.evaluation.supplied import named_references
+from routelab.evaluation.references import PendingReferences
+from routelab.evaluation.solver import Solver
 from routelab.instances.datasets import load_test_data
 from routelab.study.continuation import stable_instances
 from routelab.study.folder import RunFolder, StudyFolder
@@ -35,6 +36,10 @@ class Plan:
     @property
     def registry(self) -> Registry:
         return self.study.control.settings.registry
+
+    @property
+    def solver(self) -> Solver:
+        return _solver(self.study.control)
 
     @property
     def name(self) -> str:
@@ -180,6 +185,23 @@ class Plan:
         return list(missing.values())
 
 
+def _solver(arm: Arm) -> Solver:
+    problem = arm.settings.problem
+    return Solver.for_problem(problem.name, problem.options, problem.registry)
+
+
+def _shared_solver(arms: Sequence[Arm], test: ScoringSettings) -> Solver:
+    """A test has one set of references, so they must answer every arm's problem."""
+    solvers = {solver.key: (arm.name, solver) for arm in arms for solver in [_solver(arm)]}
+    if test.reference == "auto" and len(solvers) > 1:
+        first, second, *_ = (name for name, _ in solvers.values())
+        raise InputError(
+            f"the arms '{first}' and '{second}' solve different problems, so no one reference serves both;"
+            " set reference to none, or to a table of costs"
+        )
+    return solvers[max(solvers)][1]
+
+
 def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Plan:
     """Raises InputError for anything that would otherwise stop the study later."""
     study = load_study(path, overrides, _read_architecture)
@@ -194,11 +216,10 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
     for position, test in enumerate(study.tests):
         try:
             dataset = load_test_data(test, registry)
-            for arm in study.arms:
-                check_reference(test, arm.settings.problem.name, registry)
+            solver = _shared_solver(study.arms, test)
             if test.reference not in ("auto", "none"):
-                named_references(dataset, Path(test.reference))
-            twin = tests.setdefault(scoring_key(test, registry), test)
+                PendingReferences(dataset, test, solver)  # reads the file, and refuses a wrong one
+            twin = tests.setdefault(scoring_key(test, registry, solver), test)
         except InputError as error:
             raise study.document.error(("test", position, "data"), str(error)) from None
         if twin is not test:

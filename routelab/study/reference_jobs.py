@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from routelab.config.scoring import ScoringSettings
 from routelab.evaluation.references import PendingReferences, References
+from routelab.evaluation.solver import Solver
 from routelab.evaluation.solver_cache import solved_references
 from routelab.evaluation.supplied import Reference
 from routelab.instances.datasets import Dataset, load_test_data
@@ -22,6 +23,7 @@ class ReferenceJob:
     test_key: str
     instances: dict[int, Instances]  # single ones, by their place in the test
     iterations: int | None
+    solver: Solver
 
     def solve(self, should_stop: Callable[[], bool]) -> list[Reference] | None:
         """None if it is stopped before it is done. What it has solved stays in the cache."""
@@ -29,7 +31,7 @@ class ReferenceJob:
         for instance in self.instances.values():
             if should_stop():
                 return None
-            solved += solved_references([instance], self.iterations)
+            solved += solved_references([instance], self.iterations, self.solver)
         return solved
 
 
@@ -71,7 +73,7 @@ class ReferenceQueue:
         if earlier := earlier_references(self._folder, key, self._plan.tests, dataset):
             self._store(key, dataset, earlier)
             return
-        pending = PendingReferences(dataset, test)
+        pending = PendingReferences(dataset, test, self._plan.solver)
         pending.add_cached()
         if not pending.unsolved:
             self._store(key, dataset, pending.so_far)
@@ -80,7 +82,9 @@ class ReferenceQueue:
         size = max(1, JOB_NODES // max(part.instances.nodes for part in dataset.parts))
         for start in range(0, len(unsolved), size):
             self._waiting.append(
-                ReferenceJob(key, dict(unsolved[start : start + size]), test.reference_iterations)
+                ReferenceJob(
+                    key, dict(unsolved[start : start + size]), test.reference_iterations, pending.solver
+                )
             )
         self._show(pending)
 

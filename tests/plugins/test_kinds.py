@@ -86,11 +86,6 @@ def test_an_open_route_does_not_pay_for_the_way_back():
     assert problem.check(instances, tour)[0] == problem.costs(matrix, torch.tensor(tour)[None]).item() == 8
 
 
-def test_a_new_problem_gets_no_gap_to_the_old_ones_solutions():
-    with pytest.raises(InputError, match="open_cvrp has no solver"):
-        plan_study(Path("open_routes.yaml"), ["test.0.reference=auto"])
-
-
 def test_a_boost_of_one_is_the_built_in_loss():
     gradients = []
     for overrides in ([], ["train.loss=leader", "train.options.leader.boost=1"], ["train.loss=leader"]):

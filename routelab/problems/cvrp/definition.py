@@ -7,9 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from routelab.config.run import MAX_DEMAND, ProblemSettings, default_capacity
 from routelab.instances.definition import Definition, Require
+from routelab.instances.distances import distance_matrices
 from routelab.instances.fields import Field
 from routelab.instances.types import Instances
 from routelab.problems.checker import Tours
+from routelab.solvers.base import ReferenceModel
+from routelab.solvers.models import VehicleRouting
 
 
 class CvrpDefinition(Definition):
@@ -38,6 +41,9 @@ class CvrpDefinition(Definition):
         found.require_visits()
         require_capacity(found, instances.demand, instances.capacity)
         return found.lengths()
+
+    def reference_model(self, instance: Instances) -> ReferenceModel | None:
+        return VehicleRouting(distance_matrices(instance)[0], instance.demand[0], int(instance.capacity[0]))
 
 
 def require_capacity(tours: Tours, amounts: NDArray[np.int64], capacity: NDArray[np.int64]) -> None:

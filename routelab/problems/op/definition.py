@@ -7,10 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from routelab.config.run import ProblemSettings
 from routelab.instances.definition import Definition, Require
-from routelab.instances.distances import distances
+from routelab.instances.distances import distance_matrices, distances
 from routelab.instances.fields import Field
 from routelab.instances.types import Instances
 from routelab.problems.checker import Tours
+from routelab.solvers.base import ReferenceModel
+from routelab.solvers.models import SingleTour
 
 
 def half_tour(size: int) -> float:
@@ -51,3 +53,12 @@ class OpDefinition(Definition):
             found.lengths() <= instances.limit + instances.slack()[:, 0], "is longer than its limit"
         )
         return np.asarray(0 - (instances.prize * found.visits).sum(axis=1))
+
+    def reference_model(self, instance: Instances) -> ReferenceModel | None:
+        return SingleTour(
+            distance_matrices(instance)[0],
+            penalties=instance.prize[0],
+            length_weight=0,
+            length_limit=float(instance.limit[0]),
+            lists_return=True,
+        )

@@ -5,10 +5,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from routelab.config.run import ProblemSettings
 from routelab.instances.definition import Definition, Require
+from routelab.instances.distances import distance_matrices
 from routelab.instances.fields import Field
 from routelab.instances.types import Instances
 from routelab.problems.checker import Tours
 from routelab.problems.op.definition import half_tour
+from routelab.solvers.base import ReferenceModel
+from routelab.solvers.models import SingleTour
 
 QUOTA_SLACK = 1e-5  # the share by which a float32 sum of prizes may be off
 
@@ -43,6 +46,17 @@ class PctspDefinition(Definition):
         has_enough = prizes >= instances.quota * (1 - QUOTA_SLACK)
         found.require(has_enough | found.visits.all(axis=1), "collects less than the quota of prizes")
         return np.asarray(found.lengths() + (instances.penalty * (found.visits == 0)).sum(axis=1))
+
+    def reference_model(self, instance: Instances) -> ReferenceModel | None:
+        if self.hidden:  # a solver would plan with prizes that no policy can know
+            return None
+        return SingleTour(
+            distance_matrices(instance)[0],
+            penalties=instance.penalty[0],
+            prizes=instance.fields[self.collected][0],
+            quota=float(instance.quota[0]),
+            lists_return=True,
+        )
 
 
 class SpctspDefinition(PctspDefinition):

@@ -4,8 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routelab.instances.definition import Definition
+from routelab.instances.distances import distance_matrices
 from routelab.instances.types import Instances
 from routelab.problems.checker import Tours
+from routelab.solvers.base import ReferenceModel
+from routelab.solvers.models import SingleTour
 
 
 class TspDefinition(Definition):
@@ -17,3 +20,6 @@ class TspDefinition(Definition):
         found = Tours(instances, tours)
         found.require_visits()
         return found.lengths()
+
+    def reference_model(self, instance: Instances) -> ReferenceModel | None:
+        return SingleTour(distance_matrices(instance)[0])

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from routelab.config.parts import VARIANTS
 from routelab.config.run import ProblemSettings
 from routelab.instances.definition import Require
-from routelab.instances.distances import distances
+from routelab.instances.distances import distance_matrices, distances
 from routelab.instances.fields import Field
 from routelab.instances.types import Instances
 from routelab.problems.checker import Tours
 from routelab.problems.cvrp.definition import CvrpDefinition, require_capacity
+from routelab.solvers.base import ReferenceModel
+from routelab.solvers.models import VehicleRouting
 
 MIXED = "mtvrp"
 CONSTRAINTS = {
@@ -164,6 +166,21 @@ class VrpDefinition(CvrpDefinition):
             on_time = _arrivals(instances, found) <= found.at_stops(instances.closing) + instances.slack()
             found.require(on_time | is_free, "reaches node {node} after its window closes")
         return found.lengths()
+
+    def reference_model(self, instance: Instances) -> ReferenceModel | None:
+        fields = {name: values[0] for name, values in instance.fields.items()}
+        is_timed = "closing" in fields and np.isfinite(fields["closing"]).any()
+        return VehicleRouting(
+            distance_matrices(instance)[0],
+            fields["demand"],
+            int(fields["capacity"]),
+            pickups=fields.get("pickup"),
+            open_routes=bool(fields.get("open", False)),
+            length_limit=float(fields.get("limit", math.inf)),
+            stop_lengths=fields.get("drop_time"),
+            windows=np.column_stack([fields["opening"], fields["closing"]]) if is_timed else None,
+            service=fields.get("service"),
+        )
 
 
 def _is_open(instances: Instances) -> NDArray[np.bool_]:
