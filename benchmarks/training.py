@@ -32,6 +32,12 @@ HEADLINE = {
     "am-cvrp50": row("cvrp", 50, preset="am"),
     "evaluate-cvrp100": row("cvrp", 100, train={"batch_size": 8}),
 }
+PROBLEMS = {
+    f"{name}{size}": row(name, size) for name in ("op", "pctsp", "vrptw", "mtvrp") for size in (50, 100)
+}
+# With split deliveries rl4co keeps keys and values for every trajectory and move, which takes gigabytes.
+PROBLEMS["sdvrp50"] = row("sdvrp", 50, train={"batch_size": 8})
+PROBLEMS["sdvrp100"] = row("sdvrp", 100, train={"batch_size": 2})
 OTHERS = {
     "cvrp37": row("cvrp", 37),
     "cvrp75": row("cvrp", 75),
@@ -64,7 +70,7 @@ def in_new_process(*arguments):
 
 
 def main():
-    rows = HEADLINE | OTHERS
+    rows = HEADLINE | PROBLEMS | OTHERS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(HEADLINE), help=f"all, or any of {', '.join(rows)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])

@@ -4,6 +4,8 @@ import copy
 
 import torch
 
+from routelab.config.parts import VARIANTS
+
 
 def ours(settings, evaluate):
     from routelab.config.decoding import Decoding
@@ -32,9 +34,12 @@ def peer(settings, evaluate):
     torch.manual_seed(0)
     problem, model, batch = settings.problem, settings.model, settings.train.batch_size
     generator = {"num_loc": problem.size} | ({"capacity": problem.capacity} if problem.capacity else {})
-    env = get_env(problem.name, generator_params=generator, check_solution=False)
+    name = problem.name
+    if name in ("mtvrp", *VARIANTS[1:]):
+        name, generator["variant_preset"] = "mtvrp", "all" if name == "mtvrp" else name
+    env = get_env(name, generator_params=generator, check_solution=False)
     policy = AttentionModelPolicy(
-        env_name=problem.name,
+        env_name=name,
         embed_dim=model.width,
         num_heads=model.heads,
         num_encoder_layers=model.layers,

@@ -175,7 +175,8 @@ def _check_parent_name(
 def _check_fits_parent(arm: Arm, parent: Arm) -> None:
     for key, (theirs, ours) in changed_settings(parent.flat_settings, arm.flat_settings).items():
         block, name, *_ = [*key.split("."), ""]
-        if key == "problem.name" or (block == "model" and name not in ADJUSTABLE):
+        is_other_problem = key == "problem.name" and not arm.settings.registry.share_rules(theirs, ours)
+        if is_other_problem or (block == "model" and name not in ADJUSTABLE):
             cause = (
                 f"this is {shown(ours)}, but the arm starts from '{parent.name}', which has {shown(theirs)}"
             )

@@ -152,6 +152,8 @@ def _default_tests(control: Arm) -> list[ScoringSettings]:
 def _located_tests(tests: list[ScoringSettings], document: Document, control: Arm) -> list[ScoringSettings]:
     located: dict[str, ScoringSettings] = {}
     for position, test in enumerate(tests):
+        if "decode" not in test.model_fields_set:
+            test = test.model_copy(update={"decode": control.settings.problem.definition.default_decode})
         paths = {}
         if not is_named_set(test.data):
             paths["data"] = test.data

@@ -69,6 +69,10 @@ class Registry:
         part = self.find("problem", name)
         return _made(part, part.bound(options or {}))
 
+    def share_rules(self, problem: str, other: str) -> bool:
+        """As the variants do, so that one's policy can be fine-tuned on another."""
+        return self.find("problem", problem).target == self.find("problem", other).target
+
     def definition(self, name: str, options: Options | None = None) -> Any:
         """A problem's `Definition`. A built-in one stands beside its rules, and loads without torch."""
         part = self.find("problem", name)

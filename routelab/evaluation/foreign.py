@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from routelab.config.registry import NO_PLUGINS
 from routelab.errors import InputError
 from routelab.instances.unpickling import Placeholder, attributes
 
@@ -47,6 +48,7 @@ _AM_NAMES = {
     r"project_fixed_context": "decoder.q1",
     r"project_step_context": "decoder.q_last",
     r"project_out": "decoder.out",
+    r"project_node_step": "decoder.node_state",
 }
 _RL4CO_NAMES = {
     r"encoder\.init_embedding\.init_embed_depot": "encoder.embedding.depot",
@@ -61,8 +63,16 @@ _RL4CO_NAMES = {
     r"decoder\.project_fixed_context": "decoder.q1",
     r"decoder\.context_embedding\.project_context": "decoder.q_last",
     r"decoder\.context_embedding\.W_placeholder": "W_placeholder",
-    r"decoder\.dynamic_embedding\.projection": "project_node_step",
+    r"decoder\.dynamic_embedding\.projection": "decoder.node_state",
     r"decoder\.(pointer|logit_attention)\.project_out": "decoder.out",
+}
+# What AM's args.json may call a problem, besides our names.
+_AM_PROBLEMS = {
+    "op_dist": "op",
+    "op_const": "op",
+    "op_unif": "op",
+    "pctsp_det": "pctsp",
+    "pctsp_stoch": "spctsp",
 }
 # Weights that play no part in decoding: AMDKD's for distillation, and SymNCO's for its loss.
 _UNUSED = ("W_hidden.", "W_embed.", "projection_head.")
@@ -196,7 +206,8 @@ def _from_am(weights: Mapping[str, Tensor], arguments_file: Path) -> tuple[Weigh
     if arguments_file.exists():
         try:
             arguments = json.loads(arguments_file.read_bytes())
-            told |= {"problem": arguments.get("problem"), "logit_clip": arguments.get("tanh_clipping")}
+            problem = _AM_PROBLEMS.get(str(arguments.get("problem")), arguments.get("problem"))
+            told |= {"problem": problem, "logit_clip": arguments.get("tanh_clipping")}
         except (ValueError, AttributeError, RecursionError) as error:
             raise InputError(f"{arguments_file}: not a JSON object of AM's arguments: {error}") from error
         if told["problem"] not in (None, *_problems_by_shape(ours)):
@@ -257,7 +268,14 @@ def _split_decoder(ours: Weights) -> None:
 
 def _problems_by_shape(ours: Weights) -> tuple[str, ...]:
     """Those whose policies have these weights, the usual one first."""
-    return ("cvrp",) if "encoder.embedding.depot.weight" in ours else ("tsp",)
+    width, features = ours["encoder.embedding.customer.weight"].shape
+    depots, scalars = "encoder.embedding.depot.weight" in ours, ours["decoder.q_last.weight"].shape[1] - width
+    wanted = (depots, features, scalars, "decoder.node_state.weight" in ours)
+    # Other tools' networks for the variants have features of their own.
+    problems = (NO_PLUGINS.problem(name) for name in NO_PLUGINS.parts_of("problem") if scalars <= 1)
+    if names := [p.name for p in problems if (p.depots, p.features, p.scalars, p.has_node_values) == wanted]:
+        return tuple(names)
+    raise ValueError(f"routelab has no such network with {features} features and {scalars} scalars")
 
 
 def _completed(tool: str, ours: Weights, told: dict[str, Any], assume: Mapping[str, Any]) -> Translation:

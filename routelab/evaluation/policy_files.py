@@ -127,7 +127,7 @@ def starting_policy(settings: RunSettings, seed: int) -> Policy:
     path = Path(settings.model.checkpoint)
     said = settings.model.model_dump() | {"problem": settings.problem.name}
     stored, _ = _open_policy(path, settings.registry, said)
-    if stored.problem_name != settings.problem.name:
+    if not settings.registry.share_rules(stored.problem_name, settings.problem.name):
         raise InputError(
             f"{path}: a {stored.problem_name} policy, but problem.name is {settings.problem.name}"
         )

@@ -93,11 +93,22 @@ def _keep_shortest(
     batch, as_scored = Batch.of(part, policy.device), Batch.in_own_units(part, policy.device)
     shortest = np.full(len(part), math.inf)
     for found in _candidates(engine, policy, batch, decoding, seed, numbers):
-        lengths, winners = policy.problem.objective(as_scored, found).min(dim=1)
+        lengths, winners = (
+            policy.problem.objective(as_scored, found) + _fleet_penalty(as_scored, found)
+        ).min(dim=1)
         best = found[torch.arange(len(part)), winners].cpu().numpy()
         best = np.pad(best, ((0, 0), (0, paths.shape[1] - best.shape[1])), mode="edge")
         better = lengths.cpu().numpy() < shortest
         paths[better], shortest[better] = best[better], lengths.cpu().numpy()[better]
+
+
+def _fleet_penalty(batch: Batch, paths: Tensor) -> Tensor | float:
+    """More than any tour's length for each route beyond the vehicles, so that a tour that fits them wins."""
+    if "vehicles" not in batch.fields or not batch.vehicles.isfinite().any():
+        return 0.0
+    routes = ((paths[..., :-1] == 0) & (paths[..., 1:] != 0)).sum(dim=2)
+    longest = 3 * batch.nodes * batch.distances().amax(dim=(1, 2))
+    return (routes - batch.vehicles[:, None]).clamp(min=0) * longest[:, None]
 
 
 def _candidates(

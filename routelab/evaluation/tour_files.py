@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from routelab.files import replacing
 from routelab.instances.datasets import Dataset
-from routelab.instances.drawing import draw_tour
+from routelab.instances.drawing import Scene, draw_tour
 from routelab.instances.formats.contents import StopNames
 from routelab.instances.solutions import routes_of, write_solution
 from routelab.instances.types import Instances
@@ -43,11 +43,11 @@ def _write_routes(path: Path, instance: Instances, stops: StopNames, tour: list[
 
 def save_pictures(dataset: Dataset, scores: pa.Table, folder: Path) -> None:
     """One PNG for each row of `scores`, which may stop short of the dataset's end."""
-    coordinates = (points for part in dataset.parts for points in part.instances.coordinates)
-    for row, points in zip(_rows(scores), coordinates, strict=False):
+    scenes = (Scene.of(part.instances, row) for part in dataset.parts for row in range(len(part.names)))
+    for row, scene in zip(_rows(scores), scenes, strict=False):
         figure = Figure(figsize=(6, 6), layout="constrained")
         axes = figure.subplots()
-        draw_tour(axes, points, row["tour"])
+        draw_tour(axes, scene, row["tour"])
         gap = "" if row["gap"] is None else f", gap {row['gap']:.2f}%"
         axes.set_title(f"{row['instance']}: cost {row['cost']:.8g}{gap}", parse_math=False)
         with replacing(folder / f"{row['instance']}.png") as draft:

@@ -63,7 +63,7 @@ class Definition:
         """The name of its instances. A plug-in that adds no field and draws none uses those of `data`."""
         added = (vars(base) for base in type(self).__mro__ if not base.__module__.startswith("routelab."))
         is_own = not self.data or any("fields" in names or "draw" in names for names in added)
-        return self.name if is_own else self.data
+        return (self.name or type(self).__name__) if is_own else self.data
 
     @property
     def tested_on(self) -> tuple[str, ...]:

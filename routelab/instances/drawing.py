@@ -1,32 +1,66 @@
 """A picture of one tour."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from routelab.instances.types import Instances
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def draw_tour(axes: "Axes", coordinates: ArrayLike, tour: ArrayLike, *, open_routes: bool = False) -> None:
-    """Draw a tour over (node, 2) coordinates. Routes from a depot get a colour each, skipped nodes a ring."""
-    points, stops = np.asarray(coordinates), np.asarray(tour)
+class Scene(NamedTuple):
+    """What a picture shows of one instance, in values that JSON can hold."""
+
+    coordinates: list[list[float]]
+    open_routes: bool = False
+    pickups: list[int] | None = None  # nodes
+    prizes: list[float] | None = None  # one for each node
+
+    @classmethod
+    def of(cls, instances: Instances, row: int) -> Self:
+        own = {name: values[row] for name, values in instances.fields.items()}
+        pickups = np.flatnonzero(own["pickup"]).tolist() if "pickup" in own else None
+        prizes = own["prize"].tolist() if np.ndim(own.get("prize")) else None
+        return cls(instances.coordinates[row].tolist(), bool(np.all(own.get("open"))), pickups, prizes)
+
+
+def draw_tour(axes: "Axes", scene: Scene, tour: ArrayLike) -> None:
+    """A tour that returns to node 0 has a depot there, and each of its routes has a colour.
+
+    Skipped nodes are hollow, pickups are triangles, a split delivery has a ring, and dots grow with prizes.
+    """
+    points, stops = np.asarray(scene.coordinates), np.asarray(tour)
     stops = stops[stops >= 0]
     depot_visits = np.flatnonzero(stops == 0)
-    dot = float(np.clip(30 / np.sqrt(len(points)), 1, 4))
-    skipped = np.setdiff1d(np.arange(1, len(points)), stops)
-    axes.plot(*points[skipped].T, linestyle="", marker="o", markersize=dot, color="0.55", fillstyle="none")
-    if len(depot_visits) > 1 or len(stops) == 1:  # an orienteering tour may stay at the depot
-        for number, (leave, arrive) in enumerate(pairwise(depot_visits)):
-            route, colour = points[stops[leave : arrive + 1]], f"C{number % 10}"
-            # Faint legs to and from the depot keep a picture of many routes readable.
-            width, alpha = (0.6, 0.4) if len(depot_visits) > 2 else (1.2, 1)
-            axes.plot(*(route[:-1] if open_routes else route).T, color=colour, linewidth=width, alpha=alpha)
-            axes.plot(*route[1:-1].T, color=colour, linewidth=1.2, marker="o", markersize=dot)
-        axes.plot(*points[0], color="black", marker="s", markersize=7)
-    else:
-        axes.plot(*points[np.append(stops, stops[0])].T, linewidth=1.2, marker="o", markersize=dot)
+    has_depot = len(depot_visits) > 1 or len(stops) == 1
+    routes = [stops[leave : arrive + 1] for leave, arrive in pairwise(depot_visits)]
+    colours = np.full(len(points), "none", object)
+    for number, route in enumerate(routes if has_depot else [np.append(stops, stops[0])]):
+        colours[route] = colour = f"C{number % 10}"
+        if len(routes) > 1:  # faint legs from and to the depot keep a picture of many routes readable
+            axes.plot(*points[route[: len(route) - scene.open_routes]].T, color=colour, lw=0.6, alpha=0.4)
+        drawn = route[1:-1] if len(routes) > 1 else route[: len(route) - scene.open_routes]
+        axes.plot(*points[drawn].T, color=colour, lw=1.2)
+
+    nodes, visits = np.arange(len(points)), np.bincount(stops, minlength=len(points))
+    areas = np.full(len(points), np.clip(30 / np.sqrt(len(points)), 1, 4) ** 2)
+    if scene.prizes and max(scene.prizes) > 0:
+        areas *= 0.5 + 3 * np.array(scene.prizes) / max(scene.prizes)
+    is_customer, is_pickup = nodes >= has_depot, np.isin(nodes, scene.pickups or [])
+    edges = np.where(visits > 0, colours, "0.55")
+    for shown, marker, size, faces, rims in (
+        (~is_pickup, "o", 1, colours, edges),
+        (is_pickup, "^", 2.5, colours, edges),
+        (visits > 1, "o", 5, np.full(len(points), "none"), np.full(len(points), "black")),
+    ):
+        if (shown := shown & is_customer).any():
+            style = {"facecolors": list(faces[shown]), "edgecolors": list(rims[shown]), "linewidths": 0.8}
+            axes.scatter(*points[shown].T, s=size * areas[shown], marker=marker, zorder=3, **style)  # type: ignore[arg-type,misc]
+    if has_depot:
+        axes.plot(*points[0], color="black", marker="s", markersize=7, zorder=4)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set(xticks=[], yticks=[])

@@ -62,7 +62,9 @@ def _farthest(problem: str, registry: Registry) -> float:
 class _StandardRandom(np.random.RandomState):
     """The generator that Kool et al. drew with, under the method names of today's."""
 
-    integers = np.random.RandomState.randint
+    def integers(self, low: Any, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
+        low, high = (0, low) if high is None else (low, high)
+        return self.randint(low, high + endpoint, size)
 
 
 def standard_set(problem: ProblemSettings) -> Instances:

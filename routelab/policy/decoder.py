@@ -72,6 +72,7 @@ class Decoder(StepDecoder):
         super().__init__()
         self.settings = settings
         self.has_depot, self.scalars = bool(problem.depots), problem.scalars
+        self.may_stay_home = self.has_depot and problem.min_moves(2) == 1
         width, inner = settings.width, settings.heads * settings.head_width
         self.terms: dict[str, list[QueryTerm]] = {"current": [], "first": []}  # by the node that they follow
 
@@ -142,9 +143,11 @@ class Decoder(StepDecoder):
         if (pairs := self.logit_bias(nodes, batch)) is None:
             return None
         instances, count, _ = nodes.shape
-        return pad(
-            pairs.expand(instances, count, count), (0, keys.shape[1] - count, 0, queries.shape[1] - count)
-        )
+        pairs = pairs.expand(instances, count, count)
+        if self.may_stay_home:  # a liking for near nodes would put the empty tour first, and saturate there
+            from_depot = torch.cat([pairs[:, :1].amin(dim=2, keepdim=True), pairs[:, :1, 1:]], dim=2)
+            pairs = torch.cat([from_depot, pairs[:, 1:]], dim=1)
+        return pad(pairs, (0, keys.shape[1] - count, 0, queries.shape[1] - count))
 
     def _currents(self, nodes: Tensor) -> Tensor:
         if self.has_depot:

@@ -19,13 +19,12 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
-from routelab.instances.drawing import draw_tour
+from routelab.instances.drawing import Scene, draw_tour
 from routelab.reporting.display import verdict_text
 from routelab.reporting.evidence import PlannedRun
 from routelab.reporting.formats import one_line
 from routelab.reporting.presentation import COST, Measure, Row
 from routelab.study.names import Span, spans_of
-from routelab.study.records import Example
 
 Curve = dict[str, NDArray[np.float64]]
 
@@ -223,13 +222,13 @@ def _aligned(curves: list[Curve], *, finished: bool) -> Curve:
     }
 
 
-def example_tours(example: Example, tours: dict[str, tuple[float, list[int]]], worth: Measure) -> Figure:
+def example_tours(example: Scene, tours: dict[str, tuple[float, list[int]]], worth: Measure) -> Figure:
     """One instance, with each arm's cost and tour."""
     figure = Figure((WIDTH, min(3.6, 0.6 + WIDTH / len(tours))), layout="constrained")
     for axes, (arm, (cost, tour)) in zip(
         figure.subplots(1, len(tours), squeeze=False)[0], tours.items(), strict=True
     ):
-        draw_tour(axes, example.coordinates, tour, open_routes=example.open_routes)
+        draw_tour(axes, example, tour)
         axes.set(
             title=label(arm, 96 // max(2, len(tours))), xlabel=f"{worth.name} {worth.sign * cost or 0:.6g}"
         )

@@ -67,7 +67,7 @@ class StudyFolder:
         return self.path / "searches" / f"{key}.json"
 
     def examples(self, test_key: str) -> Path:
-        """JSON {instance: Example} for a test's first few instances, to draw their tours."""
+        """JSON {instance: Scene} for a test's first few instances, to draw their tours."""
         return self.path / "examples" / f"{test_key}.json"
 
     def references(self, test_key: str) -> Path:

@@ -15,26 +15,20 @@ from routelab.errors import InputError
 from routelab.evaluation.references import References
 from routelab.files import replacing
 from routelab.instances.datasets import Dataset, load_test_data
+from routelab.instances.drawing import Scene
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.parsing import parse_record
-from routelab.study.records import Example, StoredReferences
+from routelab.study.records import StoredReferences
 from routelab.study.run_files import read_references, write_record
 
 EXAMPLES = 3
 
 
 def store_test(folder: StudyFolder, key: str, dataset: Dataset, references: References) -> None:
-    singles = (
-        (name, part.instances[row : row + 1]) for part in dataset.parts for row, name in enumerate(part.names)
-    )
-    examples = {
-        name: Example(
-            coordinates=one.coordinates[0].tolist(), open_routes=bool(np.any(one.fields.get("open")))
-        ).model_dump()
-        for name, one in islice(singles, EXAMPLES)
-    }
+    rows = ((name, part.instances, row) for part in dataset.parts for row, name in enumerate(part.names))
+    scenes = {name: Scene.of(instances, row)._asdict() for name, instances, row in islice(rows, EXAMPLES)}
     with replacing(folder.examples(key)) as draft:
-        draft.write_text(json.dumps(examples))
+        draft.write_text(json.dumps(scenes))
     costs = [None if math.isnan(cost) else cost for cost in references.costs.tolist()]
     notices = [f"left out {refusal}" for refusal in dataset.refused] + dataset.notices + references.notices
     stored = StoredReferences(

@@ -38,13 +38,6 @@ class StoredReferences(BaseModel):
     notices: list[str] = []
 
 
-class Example(BaseModel):
-    """What it takes to draw a tour of one instance. Version 1 stored the coordinates alone."""
-
-    coordinates: list[list[float]]
-    open_routes: bool = False
-
-
 class SearchPlan(BaseModel):
     trials: int  # per arm
     sampler: str

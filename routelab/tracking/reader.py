@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from mlflow.entities import Experiment, Run
 
 from routelab.errors import InputError
+from routelab.instances.drawing import Scene
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import folder_manifest, parse_journal, parse_record
-from routelab.study.records import Example, JournalEntry, Manifest, RunRecord
+from routelab.study.records import JournalEntry, Manifest, RunRecord
 from routelab.tracking.claims import check_claim
 from routelab.tracking.failures import WrongStoreError, explained
 from routelab.tracking.location import lasting_uri, remembered_uri
@@ -83,10 +84,11 @@ class TrackedStudy:
         except (pa.ArrowException, OSError, KeyError) as error:
             raise InputError(f"MLflow run {key}: {name} is damaged: {error}") from None
 
-    def examples(self, test_key: str) -> dict[str, Example]:
+    def examples(self, test_key: str) -> dict[str, Scene]:
+        """Version 1 stored the coordinates alone."""
         stored = json.loads(self.file(STUDY_KEY, f"examples/{test_key}.json") or b"{}")
         return {
-            name: Example(coordinates=entry) if isinstance(entry, list) else Example(**entry)
+            name: Scene(entry) if isinstance(entry, list) else Scene(**entry)
             for name, entry in stored.items()
         }
 

@@ -31,6 +31,10 @@ def saved(tmp_path):
     [
         ("kool_cvrp20", "kool/cvrp_20/epoch-99.pt", 20, "greedy"),
         ("kool_tsp20", "kool/tsp_20/epoch-99.pt", 20, "greedy"),
+        ("kool_op_dist_20", "kool/op_dist_20/epoch-99.pt", 20, "greedy"),
+        ("kool_pctsp_det_20", "kool/pctsp_det_20/epoch-99.pt", 20, "greedy"),
+        ("kool_pctsp_stoch_20", "kool/pctsp_stoch_20/epoch-99.pt", 20, "greedy"),
+        ("kool_sdvrp_20", "kool/sdvrp_20/epoch-99.pt", 20, "greedy"),
         ("pomo_cvrp50", "pomo_amdkd/checkpoint-cvrp-50.pt", 50, "multistart"),
         ("pomo_tsp50", "pomo_amdkd/checkpoint-tsp-50.pt", 50, "multistart"),
     ],

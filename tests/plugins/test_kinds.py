@@ -67,7 +67,8 @@ def validation_costs(settings, folder):
         ("query_term.py", ["model.query=q_last+q_contrast", "model.options.q_contrast.pool=max"]),
         ("distance_bias.py", ["model.logit_bias=nearness", "model.options.nearness.start=0.1"]),
         ("leader_loss.py", ["train.loss=leader"]),
-        ("open_routes.py", ["problem.name=open_cvrp", "model.regret=on"]),
+        ("open_routes.py", ["problem.name=open_cvrp"]),
+        ("draught_limits.py", ["problem.name=draught", "model.regret=on"]),
     ],
 )
 def test_each_example_learns_on_the_fast_engine(plugin, overrides, tmp_path):

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from routelab.instances.drawing import Scene
 from routelab.reporting.figures import example_tours, figure_style, learning_curves, save_figure
 from routelab.reporting.presentation import COST, Measure
-from routelab.study.records import Example
 
 
 def run(costs, pace, *, batch=64, of_points=None):
@@ -47,11 +47,8 @@ def test_a_full_disk_under_a_pdf_is_raised_as_such(tmp_path):
 
 def test_a_tour_shows_its_skipped_nodes_and_its_prize_and_an_open_route_does_not_return():
     points = [[0, 0], [1, 0], [1, 1], [0, 1]]
-    (axes,) = example_tours(
-        Example(coordinates=points), {"a": (-2.0, [0, 1, 2, 0])}, Measure("prize", -1)
-    ).axes
-    assert (axes.lines[0].get_xydata().tolist(), axes.get_xlabel()) == ([[0, 1]], "prize 2")
-    (axes,) = example_tours(
-        Example(coordinates=points, open_routes=True), {"a": (3.0, [0, 1, 2, 0, 3, 0])}, COST
-    ).axes
-    assert [line.get_xydata().tolist() for line in axes.lines[1:4:2]] == [points[:3], [points[0], points[3]]]
+    (axes,) = example_tours(Scene(points), {"a": (-2.0, [0, 1, 2, 0])}, Measure("prize", -1)).axes
+    is_filled = axes.collections[0].get_facecolors()[:, 3].tolist()
+    assert (is_filled, axes.get_xlabel()) == ([1, 1, 0], "prize 2")
+    (axes,) = example_tours(Scene(points, open_routes=True), {"a": (3.0, [0, 1, 2, 0, 3, 0])}, COST).axes
+    assert [line.get_xydata().tolist() for line in axes.lines[0:4:2]] == [points[:3], [points[0], points[3]]]
