@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from routelab.instances.opening import MAX_TEXT_BYTES, read_text, reading
-from routelab.instances.spreadsheets import read_numbers
+from routelab.instances.spreadsheets import find_header, read_numbers
 
 # Headers of the column that identifies instances, the preferred ones first.
 NAME_HEADERS = ("instance", "name")
@@ -31,6 +31,10 @@ class CostTable:
 def read_costs(path: Path) -> CostTable:
     with reading(path, MAX_TEXT_BYTES) as file:
         lines = read_text(file).splitlines()
+        if found := find_header(
+            "\n".join(lines), lambda cells: "cost" in cells and bool({*cells} & {*ID_HEADERS})
+        ):
+            lines[: found[0].line - 1] = [""] * (found[0].line - 1)  # titles
         rows = _rows(lines)
         if not rows:
             raise ValueError("it holds no costs")

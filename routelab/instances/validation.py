@@ -19,7 +19,7 @@ MAX_CAPACITY = 10**9
 def check_size(depots: int, nodes: int, count: int = 1) -> None:
     size, least, noun = (nodes - 1, 1, "customers") if depots else (nodes, 2, "cities")
     if not least <= size <= MAX_SIZE:
-        raise ValueError(f"the instance has {size:,} {noun}; the limits are {least} and {MAX_SIZE:,}")
+        raise ValueError(f"the instance has {max(size, 0):,} {noun}; the limits are {least} and {MAX_SIZE:,}")
     if count == 0:
         raise ValueError("there are no instances")
     if count * nodes > MAX_NODES_IN_SET:

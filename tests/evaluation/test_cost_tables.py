@@ -35,6 +35,7 @@ def read(tmp_path):
         "cost,seconds,solver\n4.1,0.5,hgs\n4.2,1e-3,hgs\n4.3,0.7,hgs\n",
         "cost,\n4.1,\n4.2,\n4.3,\n",
         "instance;cost\r\n0;4,1\r\n1;4,2\r\n2;4,30\r\n",
+        "sep=,\nHGS, one night\n,\ninstance,cost\n0,4.1\n1,4.2\n2,4.3\n",
         "row,cost\n0,4.1\n1,4.2\n2,4.3\n",
     ],
 )

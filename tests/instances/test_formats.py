@@ -144,7 +144,10 @@ def test_the_results_of_ams_scripts():
 def test_text_sets_may_mix_sizes_and_give_the_depots_demand():
     triangle = "0 0 3e-1 0 0.3 0.4 output 1 3 2 1 \r\n"
     assert references(write("a.txt", "\ufeff" + JOSHI + "\n" + triangle)) == ([1.4, 1.2], [])
-    assert references(write("b.txt", LEHD + LEHD.replace("demand,", "demand,0,"))) == ([2.4, 2.4], [])
+    assert references(write("b.txt", LEHD.replace("\n", "\r") + LEHD.replace("demand,", "demand,0,"))) == (
+        [2.4, 2.4],
+        [],
+    )
 
 
 @pytest.mark.parametrize("line", [JOSHI, LEHD])

@@ -55,6 +55,8 @@ def format_of(path: Path, *, in_folder: bool = False) -> Format | None:
 
 
 def why_unread(path: Path) -> str:
+    if path.is_file() and path.stat().st_size == 0:
+        return "the file is empty"
     if suffix_of(path) in _NEXT_STEPS:
         return _NEXT_STEPS[suffix_of(path)]
     named = ", ".join(suffix for suffix in SUFFIXES if suffix != ".txt")

@@ -1,5 +1,6 @@
 """Sets with one instance a line: Joshi's and DIFUSCO's for the TSP, and LEHD's for both problems."""
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +18,7 @@ _NUMBER = r"[-+]?\.?\d[\d.eE+-]*"
 _START = re.compile(
     rf"depot,|\[?'name', |\['[^']+', '?{_NUMBER}'?, |({_NUMBER}[ \t]+){{4,}}(output|{_NUMBER}$)"
 )
-_KEYWORD = re.compile(r"(?:^|,)\s*(name|depot|customer|capacity|demand|cost|node_flag|end)\s*(?=,|$)")
+_KEYWORD = re.compile(r"(?:^|,) ?(name|depot|customer|capacity|demand|cost|node_flag|end)(?=,|$)")
 LONG_LINE = 8_000
 MIN_PLACEHOLDER_CITIES = 20
 
@@ -47,8 +48,8 @@ def read_text_set(file: IO[bytes], request: Request) -> list[NamedArrays]:
 
 def _instances(file: IO[bytes], path: Path) -> Iterator[NamedArrays]:
     parse = None
-    for number, content in enumerate(file, 1):
-        if line := content.decode("utf-8-sig", "replace").strip():
+    for number, text in enumerate(io.TextIOWrapper(file, "utf-8-sig", "replace"), 1):
+        if line := text.strip():
             parse = parse or (_from_library if line[0] == "[" else _lehd_cvrp if line[0] == "d" else _joshi)
             try:
                 yield parse(line, path)
@@ -89,6 +90,8 @@ def _lehd_cvrp(line: str, path: Path) -> NamedArrays:
     """depot,x,y,customer,x,y,...,capacity,Q,demand,...,cost,C,node_flag,customers in order,a flag for each"""
     pieces = _KEYWORD.split(line)
     parts = {key: text.strip(", ").split(",") for key, text in zip(pieces[1::2], pieces[2::2], strict=True)}
+    if len(parts) < len(pieces) // 2:
+        raise ValueError("it holds more than one instance")
     if missing := [key for key in ("depot", "customer", "capacity", "demand", "cost") if key not in parts]:
         raise ValueError(f"the word {missing[0]} is missing")
     points, demand = _points(parts["depot"] + parts["customer"]), np.array(parts["demand"], np.float64)
@@ -100,7 +103,7 @@ def _lehd_cvrp(line: str, path: Path) -> NamedArrays:
     cost = float(",".join(parts["cost"]))
     if "name" in parts:
         return NamedArrays(points, fields, claims=[Claim(path, cost)], name=parts["name"][0])
-    if len(flags := np.array(parts.get("node_flag", []), np.int64)) != 2 * customers:
+    if len(flags := np.array(parts.get("node_flag", []), np.float64).astype(np.int64)) != 2 * customers:
         raise ValueError(f"{customers} customers need {2 * customers} numbers after node_flag")
     order, via_depot = flags.reshape(2, -1)
     tour = np.concatenate([[0], np.insert(order, np.flatnonzero(via_depot[1:]) + 1, 0), [0]])
