@@ -127,7 +127,7 @@ class FileReader:
             if key not in built_in or (values != built_in[key].neutral).any()
         }
         found, fits = _suggested(frozenset(fields))
-        if self.problem is None:
+        if self.problem is None or (fits and "open" in run.fields and self.problem.solves(found.name)):
             posed = found
         else:
             posed = self.registry.definition(

@@ -21,9 +21,9 @@ class Format(NamedTuple):
 _TSPLIB_SUFFIXES = (".tsp", ".vrp", ".cvrp", ".vrptw", ".vrpb", ".ovrp")
 FORMATS = (
     Format("a TSPLIB file", _TSPLIB_SUFFIXES, tsplib.read_tsplib, MAX_TEXT_BYTES, tsplib.looks_like, True),
-    Format("a table of stops", (".csv", ".tsv"), stops.read_stops, MAX_TEXT_BYTES, stops.looks_like),
     Format("an instance of Solomon's", (), solomon.read_solomon, MAX_TEXT_BYTES, solomon.looks_like, True),
     Format("a set of Joshi's or LEHD's", (), text_sets.read_text_set, MAX_SET_BYTES, text_sets.looks_like),
+    Format("a table of stops", (".csv", ".tsv"), stops.read_stops, MAX_TEXT_BYTES, stops.looks_like),
     Format("a set of AM's or MVMoE's", (".pkl",), arrays.read_pickle, MAX_SET_BYTES),
     Format("a set of rl4co's", (".npz",), arrays.read_npz, MAX_SET_BYTES),
     Format("a set of POMO's", (".pt",), arrays.read_torch, MAX_SET_BYTES),

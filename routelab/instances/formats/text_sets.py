@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +18,7 @@ _NUMBER = r"[-+]?\.?\d[\d.eE+-]*"
 _START = re.compile(
     rf"depot,|\[?'name', |\['[^']+', '?{_NUMBER}'?, |({_NUMBER}[ \t]+){{4,}}(output|{_NUMBER}$)"
 )
-_KEYWORD = re.compile(r"(?:^|,) ?(name|depot|customer|capacity|demand|cost|node_flag|end)(?=,|$)")
+_KEYWORDS = ("name", "depot", "customer", "capacity", "demand", "cost", "node_flag", "end")
 LONG_LINE = 8_000
 MIN_PLACEHOLDER_CITIES = 20
 
@@ -88,9 +88,10 @@ def _is_placeholder(points: NDArray[np.float64], tour: NDArray[np.int64]) -> boo
 
 def _lehd_cvrp(line: str, path: Path) -> NamedArrays:
     """depot,x,y,customer,x,y,...,capacity,Q,demand,...,cost,C,node_flag,customers in order,a flag for each"""
-    pieces = _KEYWORD.split(line)
-    parts = {key: text.strip(", ").split(",") for key, text in zip(pieces[1::2], pieces[2::2], strict=True)}
-    if len(parts) < len(pieces) // 2:
+    words = line.replace(" ", "").rstrip(",").split(",")
+    starts = sorted(words.index(key) for key in _KEYWORDS if key in line and key in words)
+    parts = {words[start]: words[start + 1 : end] for start, end in pairwise([*starts, len(words)])}
+    if line.count("depot") > 1:
         raise ValueError("it holds more than one instance")
     if missing := [key for key in ("depot", "customer", "capacity", "demand", "cost") if key not in parts]:
         raise ValueError(f"the word {missing[0]} is missing")
