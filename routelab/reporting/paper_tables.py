@@ -35,12 +35,12 @@ def paper_results(results: Results) -> TextTable:
             [*titles, "Seeds"],
             [[*row, str(count)] for row, count in zip(rows, seeds, strict=True)],
         )
-    gap_places = decimals(arm["deviation"] for arm in results.rows("arms") if arm["measure"] == "gap")
+    every_arm = presented(results, "arms")
     for position, (test, _, measure) in enumerate(columns, len(titles)):
         arms = presented(results, "arms", test)
         compared = {row["arm"]: row for row in presented(results, "comparisons", test)}
         best = best_arm(list(compared.values()))
-        places = gap_places if measure == GAP else _cost_places(arms)
+        places = _places(arms, [arm for arm in every_arm if arm["measure"] == measure])
         for row, arm in enumerate(arms):
             verdict = "incomplete" if arm["missing"] else compared.get(arm["arm"], {}).get("verdict")
             spread = "" if arm["deviation"] is None else f"{arm['deviation']:.{places}f}"
@@ -131,11 +131,15 @@ def _arm_columns(manifest: Manifest) -> tuple[list[str], list[list[str]]]:
     return list(map(names.factor, varied)), cells
 
 
-def _cost_places(arms: list[Row]) -> int:
-    deviations = [arm["deviation"] for arm in arms if arm["deviation"]]
-    if any(abs(arm["cost"] or 0) >= 100 for arm in arms):
-        return decimals(deviations, least=0)
-    return decimals(deviations) if deviations else 3
+def _places(column: list[Row], same_measure: list[Row]) -> int:
+    """Two digits of the largest deviation. Columns agree, but costs in the hundreds have their own."""
+
+    def is_large(arm: Row) -> bool:
+        return arm["measure"] != GAP and abs(arm["result"] or 0) >= 100
+
+    if any(map(is_large, column)):
+        return decimals((arm["deviation"] for arm in column), least=0)
+    return decimals(arm["deviation"] for arm in same_measure if not is_large(arm))
 
 
 def _title(manifest: Manifest, columns: list[_Column]) -> str:

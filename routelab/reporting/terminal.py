@@ -6,7 +6,7 @@ from rich.text import Text
 
 from routelab.reporting.console import plain_console
 from routelab.reporting.findings import MAX_SENTENCES
-from routelab.reporting.formats import one_line
+from routelab.reporting.formats import SCREEN_WIDTH, one_line
 from routelab.reporting.presentation import GAP
 from routelab.reporting.report import Report
 from routelab.reporting.summary import Answer
@@ -22,7 +22,7 @@ def print_report(report: Report) -> None:
     def show(title: str, table: TextTable) -> None:
         console.print()
         say(title, "bold")
-        for position, band in enumerate(table.bands(console.width)):
+        for position, band in enumerate(table.bands(min(console.width, SCREEN_WIDTH))):
             console.line(position > 0)
             console.print(_table(band, console.width))
         for note in table.notes:
