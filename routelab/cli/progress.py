@@ -71,7 +71,7 @@ def status_table(status: StudyStatus, *, bars: bool, rows: int | None = None) ->
     for arm in arms:
         progress = Table.grid(padding=(0, 1))
         progress.add_row(*([ProgressBar(1, arm.progress, width=10)] if bars else []), f"{arm.progress:4.0%}")
-        cost = "" if arm.validation_cost is None else f"{arm.validation_cost:.4f}"
+        cost = "" if arm.validation_cost is None else cost_text(arm.validation_cost, status.maximises)
         runs = counts(arm) + ("; open" if arm.name in still_open else "")
         table.add_row(
             Text(arm.name),
@@ -82,13 +82,17 @@ def status_table(status: StudyStatus, *, bars: bool, rows: int | None = None) ->
     return Group(table, Text(headline(status), "bold"))
 
 
-def run_line(arm: str, run: RunStatus) -> str:
+def cost_text(cost: float, maximises: str | None) -> str:
+    return f"{maximises} {-cost:.4f}" if maximises else f"{cost:.4f}"
+
+
+def run_line(arm: str, run: RunStatus, maximises: str | None = None) -> str:
     state = f"{run.progress:.0%}" if run.state == "running" else run.state
-    cost = "" if run.validation_cost is None else f", validation {run.validation_cost:.4f}"
+    cost = "" if run.validation_cost is None else f", validation {cost_text(run.validation_cost, maximises)}"
     return f"{arm} seed {run.seed}: " + (f"{run.state}: {run.reason}" if run.failed else state + cost)
 
 
-def trial_line(arm: str, trial: TrialRecord) -> str:
+def trial_line(arm: str, trial: TrialRecord, maximises: str | None = None) -> str:
     if trial.repeats is not None:
         return f"{arm} trial {trial.number}: has the settings of trial {trial.repeats}, and so its result"
     outcome = {
@@ -96,7 +100,7 @@ def trial_line(arm: str, trial: TrialRecord) -> str:
         "PRUNED": f"pruned at {trial.progress:.0%}",
         "FAIL": f"failed: {trial.reason}",
     }
-    cost = "" if trial.value is None else f", validation {trial.value:.4f}"
+    cost = "" if trial.value is None else f", validation {cost_text(trial.value, maximises)}"
     return f"{arm} trial {trial.number}: {outcome[trial.state]}{cost}"
 
 
@@ -147,10 +151,10 @@ def _log(monitor: Monitor, status: StudyStatus, leaving: threading.Event) -> Non
         for arm in status.arms:
             for trial in arm.trials.begun:
                 if trial.state != "RUNNING" and (arm.name, trial.number, trial.state) not in told:
-                    print(trial_line(arm.name, trial), flush=True)
+                    print(trial_line(arm.name, trial, status.maximises), flush=True)
             for run in arm.runs:
                 if (run.ended and (arm.name, run) not in ended) or (due and run.state == "running"):
-                    print(run_line(arm.name, run), flush=True)
+                    print(run_line(arm.name, run, status.maximises), flush=True)
         if due or last:
             logged_at = time.monotonic()
             print(headline(status), flush=True)

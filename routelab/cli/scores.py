@@ -107,7 +107,10 @@ def score_and_show(
             _save_table(sets, outputs)
         for each in sets if outputs.pictures else ():
             save_pictures(
-                each.references.dataset, each.scores[:MAX_PICTURES], outputs.pictures / each.subfolder
+                each.references.dataset,
+                each.scores[:MAX_PICTURES],
+                outputs.pictures / each.subfolder,
+                policy.problem.maximises,
             )
         for path in filter(None, [outputs.table, outputs.solutions, outputs.pictures]):
             print(f"wrote {path}")

@@ -1,6 +1,7 @@
 """routelab train"""
 
 import threading
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,7 +39,8 @@ def train(
         stop = threading.Event()
         with deferring_signals(stop.set):
             threads = threads or this_machine().cpus
-            record = Trial(job, folder, None, device, threads, _print, stop.is_set, notice=_note).run()
+            show = partial(_print, maximises=job.settings.problem.definition.maximises)
+            record = Trial(job, folder, None, device, threads, show, stop.is_set, notice=_note).run()
             if record.status == "interrupted":
                 print("Interrupted. The same command resumes.")
     print(f"Trained on {record.instances_seen:,} instances in {record.train_seconds:.1f} s: {folder.policy}")
@@ -48,10 +50,13 @@ def _note(text: str) -> None:
     print(f"Note: {text}", flush=True)
 
 
-def _print(progress: "Progress") -> None:
+def _print(progress: "Progress", maximises: str | None) -> None:
+    from routelab.cli.progress import cost_text
+
     if progress.validation_index is not None:
         spent = f"{progress.instances_seen:>12,} instances {progress.seconds:8.1f} s"
+        cost = cost_text(progress.metrics["validation/cost"], maximises)
         print(
-            f"{progress.progress:4.0%} {spent}  validation {progress.metrics['validation/cost']:.4f}",
+            f"{progress.progress:4.0%} {spent}  validation {cost}",
             flush=True,
         )

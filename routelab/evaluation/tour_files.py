@@ -41,15 +41,16 @@ def _write_routes(path: Path, instance: Instances, stops: StopNames, tour: list[
                 writer.writerow([vehicle, place, "'" * is_formula + name])
 
 
-def save_pictures(dataset: Dataset, scores: pa.Table, folder: Path) -> None:
+def save_pictures(dataset: Dataset, scores: pa.Table, folder: Path, maximises: str | None = None) -> None:
     """One PNG for each row of `scores`, which may stop short of the dataset's end."""
     scenes = (Scene.of(part.instances, row) for part in dataset.parts for row in range(len(part.names)))
     for row, scene in zip(_rows(scores), scenes, strict=False):
         figure = Figure(figsize=(6, 6), layout="constrained")
         axes = figure.subplots()
         draw_tour(axes, scene, row["tour"])
+        worth = f"{maximises} {0 - row['cost']:.8g}" if maximises else f"cost {row['cost']:.8g}"
         gap = "" if row["gap"] is None else f", gap {row['gap']:.2f}%"
-        axes.set_title(f"{row['instance']}: cost {row['cost']:.8g}{gap}", parse_math=False)
+        axes.set_title(f"{row['instance']}: {worth}{gap}", parse_math=False)
         with replacing(folder / f"{row['instance']}.png") as draft:
             figure.savefig(draft, dpi=150)
 

@@ -27,6 +27,11 @@ def primary_first(manifest: Manifest) -> list[ScoringRecord]:
     return sorted(manifest.tests, key=lambda test: test.key not in manifest.primary)
 
 
+def file_suffixes(manifest: Manifest) -> dict[str, str]:
+    """By test: what tells its figures and LaTeX files from the primary test's."""
+    return {test.name: f"-{n}" * (n > 1) for n, test in enumerate(primary_first(manifest), start=1)}
+
+
 def judged_tests(manifest: Manifest) -> dict[str, list[ScoringRecord]]:
     """By name, each with the tests that it averages. The one that decides comes first."""
     averaged = {ALL_TESTS: manifest.tests} if len(manifest.primary) > 1 else {}

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from routelab import __version__
 from routelab.config.arms import changed_settings, shown
 from routelab.reporting import figures, search_figures
-from routelab.reporting.analysis import primary_first
+from routelab.reporting.analysis import file_suffixes, primary_first
 from routelab.reporting.budgets import by_variant
 from routelab.reporting.display import (
     budgets_table,
@@ -87,9 +87,10 @@ def write_page(
 def _sections(
     study: TrackedStudy, runs: dict[str, list[PlannedRun]], results: Results, summary: Summary
 ) -> list[Section]:
+    suffixes = file_suffixes(results.manifest)
     tests = [
-        _test_section(study, runs, results, test, suffix=f"-{number}" if number > 1 else "")
-        for number, test in enumerate(primary_first(results.manifest), start=1)
+        _test_section(study, runs, results, test, suffixes[test.name])
+        for test in primary_first(results.manifest)
     ]
     # With `primary: all` the mean's answer leads, and every test is a further one.
     further = summary.answers[1:]

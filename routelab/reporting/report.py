@@ -11,7 +11,7 @@ from filelock import FileLock
 from routelab import __version__
 from routelab.errors import InputError, RunError
 from routelab.full_disk import FullDiskError, is_full_disk
-from routelab.reporting.analysis import judged_tests
+from routelab.reporting.analysis import file_suffixes, judged_tests
 from routelab.reporting.display import budgets_table, training_table
 from routelab.reporting.evidence import gather
 from routelab.reporting.formats import to_csv, to_markdown
@@ -144,10 +144,9 @@ def _render(folder: Path, tracked: TrackedStudy, fingerprint: str) -> Summary:
 def _text_tables(results: Results, summary: Summary) -> dict[str, TextTable]:
     """By the name of each one's LaTeX file."""
     tables = {"results": summary.all_tests, "effects": paper_effects(results)}
-    for number, (test, answer) in enumerate(
-        zip(judged_tests(results.manifest), summary.answers, strict=True), 1
-    ):
-        suffix = f"-{number}" if number > 1 else ""
+    suffixes = file_suffixes(results.manifest)
+    for test, answer in zip(judged_tests(results.manifest), summary.answers, strict=True):
+        suffix = suffixes.get(test, "-mean")
         tables[f"test{suffix}"] = answer.table
         tables[f"budgets{suffix}"] = budgets_table(results, test) if results.rows("budgets", test) else None
     tables |= {"training": training_table(results), "search": summary.search}

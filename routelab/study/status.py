@@ -59,6 +59,7 @@ class StudyStatus:
     arms: list[ArmStatus]
     control: str = ""
     most_seeds: int | None = None  # of a study in rounds
+    maximises: str | None = None  # as in the manifest
 
     @property
     def open_arms(self) -> list[ArmStatus]:
@@ -123,7 +124,8 @@ class Monitor:
                 )
             else:
                 arms.append(ArmStatus(arm.name, runs))
-        return StudyStatus(manifest.name, arms, manifest.control, max(manifest.looks, default=None))
+        most_seeds = max(manifest.looks, default=None)
+        return StudyStatus(manifest.name, arms, manifest.control, most_seeds, manifest.maximises)
 
     def _read_run(self, key: str, seed: int, tests: dict[str, str], driven: bool) -> RunStatus:
         folder = self._folder.run(key)
