@@ -101,7 +101,9 @@ def _check_context(problem: Problem, context: Any, axes: dict[str, int], nodes: 
 
 
 def _check_costs(problem: Problem, instances: Instances, paths: Tensor) -> None:
-    costs = problem.objective(Batch.in_own_units(instances), paths)
+    # As in training, and as when decoding ranks the tours of data in other units.
+    batch = Batch.of(instances) if instances.in_unit_square else Batch.in_own_units(instances)
+    costs = problem.objective(batch, paths)
     expect_shape("objective", costs, {"instances": INSTANCES, "trajectories": TRAJECTORIES})
     repeated = instances[np.arange(INSTANCES).repeat(TRAJECTORIES)]
     tours = without_standstills(paths.flatten(0, 1).numpy())
