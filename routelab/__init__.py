@@ -11,4 +11,4 @@ __version__ = "0.2.0.dev0"
 NUMERICS_VERSION = 1
 
 # Part of the keys of runs with a budget in seconds. Raise it when a change alters how much a second trains.
-SPEED_REVISION = 1
+SPEED_REVISION = 2

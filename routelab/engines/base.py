@@ -25,6 +25,7 @@ class RolloutPlan(NamedTuple):
     max_moves: int
     choices: int  # actions past these are attended to but never chosen
     temperature: float = 1.0
+    thinning: float = 0.0  # the share of variance that an engine may add to the gradient, to skip moves
 
 
 class Moves(Protocol):
@@ -41,6 +42,25 @@ class Moves(Protocol):
 
     def chosen_log_probabilities(self) -> Tensor:
         """(instance, trajectory, move) of the choices so far, with a gradient. Zeros may follow them."""
+
+
+class Tours:
+    """A batch's tours under way."""
+
+    def __init__(self, policy: Policy, batch: Batch, state: Any) -> None:
+        self.policy, self.batch, self.state = policy, batch, state
+
+    def view(self) -> tuple[Any, Tensor]:
+        """What the decoder chooses from: its query index, and the allowed actions."""
+        rules, batch = self.policy.rules, self.batch
+        index = self.policy.decoder.query_index(rules.context(batch, self.state), batch.nodes)
+        return index, rules.allowed(batch, self.state)
+
+    def step(self, action: Tensor) -> None:
+        self.state = self.policy.rules.step(self.batch, self.state, action)
+
+    def are_finished(self) -> bool:
+        return bool(self.policy.rules.finished(self.state).all())
 
 
 class Engine(ABC):
@@ -65,20 +85,22 @@ class Engine(ABC):
     @abstractmethod
     def moves(self, decoder: StepDecoder, nodes: Tensor, batch: Batch, plan: RolloutPlan) -> Moves: ...
 
+    def tours(self, policy: Policy, batch: Batch, moves: Moves, state: Any) -> Tours:
+        return Tours(policy, batch, state)
+
     def play(
         self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
     ) -> Tensor:
         """The (instance, trajectory, move) actions that finish every tour, after `made` moves."""
-        rules, nodes = policy.rules, batch.nodes
+        tours = self.tours(policy, batch, moves, state)
         taken: list[Tensor] = []
-        least = max(rules.min_moves(nodes), made + 1)  # asking costs a GPU a synchronisation
-        while (move := made + len(taken)) < least or not rules.finished(state).all():
+        least = max(policy.rules.min_moves(batch.nodes), made + 1)  # asking costs a GPU a synchronisation
+        while (move := made + len(taken)) < least or not tours.are_finished():
             if move == moves.plan.max_moves:
                 break
-            index = policy.decoder.query_index(rules.context(batch, state), nodes)
-            taken.append(moves.choose(index, rules.allowed(batch, state), draws(move) if draws else None))
-            state = rules.step(batch, state, taken[-1])
-        check_ending(policy, moves.dead_end, state)
+            taken.append(moves.choose(*tours.view(), draws(move) if draws else None))
+            tours.step(taken[-1])
+        check_ending(policy, moves.dead_end, tours.state)
         return torch.stack(taken, dim=2)
 
     def repeat(self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor) -> Tensor:

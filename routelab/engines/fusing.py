@@ -14,17 +14,20 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def is_stock(module: object, kind: type[Module]) -> TypeGuard[Module]:
     """Whether it is a `kind` with no hook and no method replaced. Its children are not looked at."""
-    methods = _methods(cast(type, kind))
-    if not isinstance(module, kind) or any(callable(vars(module).get(name)) for name in methods):
+    if not isinstance(module, kind):
         return False
-    hooks = (
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        module._backward_hooks,
-        module._backward_pre_hooks,
-    )
-    added = (vars(subclass) for subclass in type(module).__mro__[: type(module).__mro__.index(kind)])
-    return not any(hooks) and not any(methods & names.keys() for names in added)
+    if (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    ):
+        return False
+    methods, own = _methods(cast(type, kind)), vars(module)
+    if not methods.isdisjoint(own) and any(callable(own.get(name)) for name in methods):
+        return False
+    subclasses = type(module).__mro__[: type(module).__mro__.index(kind)]
+    return not subclasses or all(methods.isdisjoint(vars(subclass)) for subclass in subclasses)
 
 
 @cache
@@ -43,10 +46,11 @@ def are_stock_linear(*layers: object, bias: bool | None = None) -> bool:
     )
 
 
-def is_stock_attention(attention: Attention) -> bool:
+def is_stock_attention(attention: Attention, *, query_bias: bool | None = False) -> bool:
     return (
         is_stock(attention, Attention)
-        and are_stock_linear(attention.query, attention.key, attention.value, bias=False)
+        and are_stock_linear(attention.key, attention.value, bias=False)
+        and are_stock_linear(attention.query, bias=query_bias)
         and are_stock_linear(attention.out)
     )
 

@@ -1,13 +1,12 @@
 """Ordinary PyTorch with autograd. It defines the result that every other engine must match."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Moves, RolloutPlan
 from routelab.engines.memory import glimpse_floats, microbatch_bytes
 from routelab.policy.decoder import QueryIndex, StepDecoder
-from routelab.policy.encoder import Encoder
 from routelab.problems.base import Batch
 
 
@@ -69,5 +68,5 @@ class PlainDecoding(PlainEngine):
         super().__init__(engine.precision)
         self.name, self._engine = engine.name, engine
 
-    def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
-        return self._engine.encode_layer(encoder, features, depth, nodes)
+    def encode(self, encoder: nn.Module, features: Tensor) -> Tensor:
+        return self._engine.encode(encoder, features)

@@ -54,12 +54,13 @@ def roll_out(
     draws: KeyedDraws | None = None,
     may_regret: bool = False,
     temperature: float = 1.0,
+    thinning: float = 0.0,
 ) -> Rollout:
     """Sample with `draws`, or decode greedily without."""
     rules, nodes, batch = policy.rules, batch.nodes, policy.problem.prepare(batch)
     choices = nodes + (may_regret and policy.settings.regret)
     max_moves = (rules if may_regret else policy.problem).max_moves(nodes)
-    plan = RolloutPlan(len(trajectories), max_moves, choices, temperature)
+    plan = RolloutPlan(len(trajectories), max_moves, choices, temperature, thinning)
     moves, state, taken = begin(engine, policy, batch, trajectories, plan, forced)
     actions = engine.play(policy, batch, moves, state, len(taken), draws)
     if forced:

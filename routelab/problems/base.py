@@ -59,6 +59,9 @@ class Problem(Definition, Rules):
     features: int  # of a customer
     scalars = 0  # in the context; only a problem with a depot can have any
     has_node_values = False  # in the context
+    # A plug-in's promise that its rules depend on their arguments alone, and read no tensor in Python.
+    # The cpu engine then replays them. A subclass must repeat it.
+    is_pure = False
 
     @abstractmethod
     def node_features(self, batch: Batch) -> Tensor:

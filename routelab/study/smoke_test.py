@@ -32,7 +32,7 @@ def tiny(settings: RunSettings) -> RunSettings:
     return settings.changed(
         {
             "problem": {"size": min(settings.problem.largest_size, SIZE)},
-            "train": train | {"rollout_instances": INSTANCES},
+            "train": train | {"rollout_instances": INSTANCES, "thinning": 0},
             "budget": {"instances": STEPS * INSTANCES},
         }
     )

@@ -5,7 +5,7 @@ parameters as one vector.
 """
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,11 +16,20 @@ EPSILON = 1e-8
 State = dict[str, Any]
 
 
+class Stack(NamedTuple):
+    """Room for the gradients of parameters that are updated together, and then for their updates."""
+
+    parameters: list[Tensor]
+    values: Tensor  # (matrix, short side, long side), or one vector
+    views: list[Tensor]  # of the values, shaped like the parameters
+
+
 class StackedOptimiser(torch.optim.Optimizer):
     betas = (0.9, 0.99)
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, weight_decay: float) -> None:
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+        self._stacks: dict[int, list[Stack]] = {}  # by group
 
     def matrix_update(self, gradients: Tensor, state: State) -> Tensor:
         """Of (matrix, short side, long side) gradients, with entries about as large as Adam's."""
@@ -38,30 +47,39 @@ class StackedOptimiser(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            stacks: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
-            for parameter in group["params"]:
-                is_hidden = parameter.dim() == 2 and min(parameter.shape) >= MIN_SIDE
-                stacks[tuple(sorted(parameter.shape)) if is_hidden else ()].append(parameter)
-            for shape, parameters in stacks.items():
+        for number, group in enumerate(self.param_groups):
+            if number not in self._stacks:
+                self._stacks[number] = _stacks(group["params"])
+            for parameters, stack, views in self._stacks[number]:
                 state = self.state[parameters[0]]
                 state["steps"] = state.get("steps", 0) + 1
                 gradients: list[Any] = [parameter.grad for parameter in parameters]
-                if shape:
-                    stack = self.matrix_update(torch.stack([_lying(g, g) for g in gradients]), state)
-                    updates = [_lying(*pair) for pair in zip(stack.unbind(), parameters, strict=True)]
-                else:
-                    vector = self.adam_update(torch.cat([g.flatten() for g in gradients]), state)
-                    parts = vector.split([parameter.numel() for parameter in parameters])
-                    updates = [part.view_as(p) for part, p in zip(parts, parameters, strict=True)]
+                torch._foreach_copy_(views, gradients)
+                stack.copy_((self.matrix_update if stack.dim() == 3 else self.adam_update)(stack, state))
                 if group["weight_decay"]:
-                    torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-                torch._foreach_add_(parameters, updates, alpha=-group["lr"])
+                    decay = torch.tensor(
+                        1 - group["lr"] * group["weight_decay"]
+                    )  # a number is converted for each
+                    torch._foreach_mul_(parameters, decay)
+                torch._foreach_add_(parameters, views, alpha=-group["lr"])
 
 
-def _lying(matrix: Tensor, parameter: Tensor) -> Tensor:
-    """Transposed if the parameter is taller than it is wide."""
-    return matrix.T if parameter.shape[0] > parameter.shape[1] else matrix
+def _stacks(parameters: list[Tensor]) -> list[Stack]:
+    by_shape: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+    for parameter in parameters:
+        is_hidden = parameter.dim() == 2 and min(parameter.shape) >= MIN_SIDE
+        by_shape[tuple(sorted(parameter.shape)) if is_hidden else ()].append(parameter)
+    stacks = []
+    for shape, members in by_shape.items():
+        if shape:
+            values = members[0].new_empty(len(members), *shape)
+            views = [row if row.shape == p.shape else row.T for row, p in zip(values, members, strict=True)]
+        else:
+            sizes = [member.numel() for member in members]
+            values = members[0].new_empty(sum(sizes))
+            views = [part.view_as(p) for part, p in zip(values.split(sizes), members, strict=True)]
+        stacks.append(Stack(members, values, views))
+    return stacks
 
 
 class Muon(StackedOptimiser):

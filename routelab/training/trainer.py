@@ -200,7 +200,14 @@ class Trainer:
         nodes, draws = batch.nodes, KeyedDraws(keys, trajectories)
         forced = self.settings.model.first_move == "forced"
         rollout = roll_out(
-            self.engine, self.policy, batch, trajectories, forced=forced, draws=draws, may_regret=True
+            self.engine,
+            self.policy,
+            batch,
+            trajectories,
+            forced=forced,
+            draws=draws,
+            may_regret=True,
+            thinning=train.thinning,
         )
         costs = self.policy.problem.objective(batch, rollout.paths)
         estimate = self.baseline.estimate(batch, costs)

@@ -41,6 +41,7 @@ models = st.builds(
     logit_bias=st.sampled_from(["none", "log_distance", "learned"]),
     local_attention=st.booleans(),
     attention_bias=st.booleans(),
+    query_bias=st.booleans(),
     logit_keys=st.sampled_from(["embedding", "projection"]),
     first_move=st.sampled_from(["forced", "chosen"]),
 )
@@ -100,6 +101,7 @@ def test_engines_agree_on_a_query_of_several_scalars(scalars, glimpse):
     for name in ("plain", "cpu"):
         torch.manual_seed(scalars)
         policy, engine = Policy("cvrp", model), make_engine(name, CPU)
+        policy.decoder.glimpse.load = None  # it would take the CVRP's one scalar
         for parameter in policy.decoder.logit_bias.parameters():
             torch.nn.init.normal_(parameter, std=0.3)
         moves = engine.moves(policy.decoder, torch.randn(2, 12, 16), batch, RolloutPlan(9, 5, 12))
@@ -135,17 +137,6 @@ def test_draws_are_uniform_unrelated_and_independent_of_the_batch():
         assert abs(np.corrcoef(values.ravel(), np.roll(values, 1, axis).ravel())[0, 1]) < 0.02
     part = Draws(3, "test", range(7, 9), range(20, 25), CPU)
     assert np.array_equal(part(33), values[33, 7:9, 20:25])
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
-def test_both_matrix_libraries_give_one_gradient(monkeypatch):
-    batch, gradients = Batch.of(generate(ProblemSettings(size=9), 0, "test", 0, 3)), []
-    for onednn in (False, True):
-        monkeypatch.setattr("routelab.engines.cpu.dense.PREFER_ONEDNN", onednn)
-        policy = Policy("cvrp", ModelSettings(width=16, layers=2, feed_forward=40))
-        total = sample("cpu", policy, batch, 4, 0).log_probabilities.sum()
-        gradients.append(torch.autograd.grad(total, list(policy.parameters()), materialize_grads=True))
-    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
 def test_a_larger_microbatch_may_follow_a_smaller_one():

@@ -2,13 +2,12 @@
 
 from unittest.mock import patch
 
-import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 
-from routelab.engines.cpu import dense, feed_forward
+from routelab.engines.cpu import feed_forward
 
 
 def with_gradients(out, inputs):
@@ -47,15 +46,3 @@ def test_a_diverged_unit_is_not_skipped():
     expand = nn.Linear(64, 64)
     expand.bias.data[5] = torch.nan
     assert feed_forward.feed_forward(expand, nn.Linear(64, 64), torch.ones(3, 64)).isnan().all()
-
-
-@pytest.mark.parametrize("has_bias", [False, True])
-def test_bfloat16_rounds_alike_with_and_without_its_hardware(has_bias):
-    torch.manual_seed(0)
-    layer, rows, results = nn.Linear(32, 24, bias=has_bias), torch.randn(50, 32, requires_grad=True), []
-    for hardware in (True, False):
-        with patch.object(dense, "HAS_BFLOAT16", hardware), torch.autocast("cpu", torch.bfloat16):
-            out = dense.dense(rows, layer.weight, layer.bias)
-        results.append(with_gradients(out.float(), [rows, *layer.parameters()]))
-    for native, imitated in zip(*results, strict=True):
-        assert (native == imitated).float().mean() > 0.9

@@ -90,7 +90,8 @@ def test_a_switch_changes_the_run_agrees_with_plain_and_resumes_exactly(switch, 
     shared = {"preset": "regret", "problem": {"name": problem}, "budget": {"instances": 52}}
     shared |= {"train": {"batch_size": 4}, "validation": {"instances": 2}}
     settings = tiny(**merge(shared, SWITCHES[switch]))
-    plain, cpu = (Trainer(settings.changed({"engine": name}), 0, CPU) for name in ("plain", "cpu"))
+    exact = settings.changed({"train": {"thinning": 0}})
+    plain, cpu = (Trainer(exact.changed({"engine": name}), 0, CPU) for name in ("plain", "cpu"))
     assert cpu.step() == pytest.approx(plain.step(), rel=1e-3, abs=1e-4)
     assert (cpu.gradient - plain.gradient).norm() < 2e-4 * plain.gradient.norm()
 

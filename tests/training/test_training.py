@@ -127,13 +127,13 @@ def test_clipping_bounds_the_gradient():
 
 
 @pytest.mark.parametrize("engine", ["plain", "cpu"])
-def test_bfloat16_follows_float32(engine):
+def test_bfloat16_follows_float32_which_the_cpu_engine_keeps(engine):
     trainers = [
         Trainer(tiny(engine=engine, train={"precision": p}), 0, torch.device("cpu"))
         for p in ("float32", "bfloat16")
     ]
     exact, rough = (trainer.step()["train/gradient_norm"] for trainer in trainers)
-    assert rough != exact and rough == pytest.approx(exact, rel=0.3)
+    assert (rough == exact) == (engine == "cpu") and rough == pytest.approx(exact, rel=0.3)
 
 
 @pytest.mark.parametrize("instances", [16, 320])

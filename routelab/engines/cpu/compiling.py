@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -19,11 +20,13 @@ Kernel = Callable[..., Any]
 
 # Numba notices edits to a kernel's own file only, so the folder is named after all of them.
 _FILES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-_SOURCES = b"".join(source for source in _FILES if b"@helper" in source or b"numba" in source)
+_SOURCES = b"".join(source for source in _FILES if re.search(b"@helper|@inlined|numba", source))
 _CACHE = cache_folder() / "kernels" / hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 # No reference counts: views of arrays then cost nothing in inner loops.
 helper: Callable[[Kernel], Any] = numba.njit(_nrt=False, error_model="numpy")
+# A call passes each array as some ten numbers, which costs as much as a short loop.
+inlined: Callable[[Kernel], Any] = numba.njit(_nrt=False, error_model="numpy", forceinline=True)
 
 
 def _numba_type(element: str, axes: str = "") -> Any:

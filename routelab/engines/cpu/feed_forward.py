@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
-from routelab.engines.cpu.dense import dense
 from routelab.engines.cpu.lanes import in_vectors
 from routelab.engines.cpu.relu_kernels import WORD, activate, sparse_product
 from routelab.engines.cpu.strips import STRIP_FLOATS
@@ -55,8 +55,8 @@ class _SkippingIdleUnits(torch.autograd.Function):
 def feed_forward(expand: nn.Linear, contract: nn.Linear, rows: Tensor) -> Tensor:
     """Without the second map's bias."""
     fits = expand.in_features % STRIP_FLOATS == expand.out_features % WORD == 0
-    if not (SKIP_IDLE_UNITS and fits) or torch.is_autocast_enabled("cpu"):
-        return dense(dense(rows, expand.weight, expand.bias).relu_(), contract.weight)
-    parts = rows.chunk(math.ceil(len(rows) / _ROWS_IN_CACHE))
+    if not (SKIP_IDLE_UNITS and fits):
+        return linear(linear(rows, expand.weight, expand.bias).relu_(), contract.weight)
+    parts = [rows] if len(rows) <= _ROWS_IN_CACHE else rows.chunk(math.ceil(len(rows) / _ROWS_IN_CACHE))
     outs = [_SkippingIdleUnits.apply(part, expand.weight, expand.bias, contract.weight) for part in parts]
     return torch.cat(outs) if len(outs) > 1 else outs[0]

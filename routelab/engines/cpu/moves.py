@@ -15,16 +15,20 @@ from routelab.engines.cpu.encoder import score_scale
 from routelab.engines.cpu.feed_forward import feed_forward
 from routelab.engines.cpu.gradient_pass import add_gradients
 from routelab.engines.cpu.lanes import divided_in_lanes, groups_of, in_vectors, repeated_in_lanes
+from routelab.engines.cpu.ordering import order_by_masks
 from routelab.engines.cpu.records import offsets
 from routelab.engines.cpu.sampling_pass import DEAD_END, choose_moves
+from routelab.engines.cpu.thinning import thin
 from routelab.engines.cpu.vectors import LANES
 from routelab.engines.split_glimpse import SplitGlimpse, logit_keys
 from routelab.policy.decoder import Decoder, Memory, QueryIndex
 from routelab.problems.base import Batch
 
-_NO_DRAWS, _NO_PROBABILITIES, _NO_GLIMPSES, _NO_RECORDS = (
-    np.empty((0,) * axes, np.float32) for axes in (2, 3, 4, 5)
+REORDER_EVERY = 8  # moves
+_NO_DRAWS, _NO_PROBABILITIES, _NO_GLIMPSES, _NO_OUTCOMES = (
+    np.empty((0,) * axes, np.float32) for axes in (2, 3, 4, 4)
 )
+_NO_RECORDS = torch.empty((0,) * 5)
 
 
 class _ScoreTable(torch.autograd.Function):
@@ -61,37 +65,46 @@ def _attention_tables(decoder: Decoder, memory: Memory) -> tuple[Tensor, Tensor]
 def _bias_table(memory: Memory) -> Tensor:
     instances, actions, _ = memory.keys.shape
     bias = torch.zeros(instances, 1, actions) if memory.bias is None else memory.bias
-    return in_vectors(pad(bias, (0, -actions % LANES)).contiguous())[0]
+    return pad(bias, (0, -actions % LANES)).contiguous().unflatten(2, (-1, LANES))
 
 
-def _table_gradients(
-    tables: Tables, records: Tensor, scalars: int, weights: Tensor, d_glimpses: Any
-) -> list[Tensor]:
-    gradients = [torch.zeros_like(table) for table in tables]
-    add_gradients(*tables[:3], records, scalars, weights.contiguous(), *gradients, d_glimpses)
-    return gradients
+class Log(NamedTuple):
+    """What the gradient pass needs of a rollout."""
+
+    tables: Tables
+    records: Tensor
+    scalars: int
+
+    def gradients(self, weights: Tensor, d_glimpses: Any) -> list[Tensor]:
+        gradients = [torch.zeros_like(table) for table in self.tables]
+        add_gradients(*self.tables[:3], self.records, self.scalars, weights, *gradients, d_glimpses)
+        return gradients
 
 
 class _GradientPass(torch.autograd.Function):
     """Connects the log-probabilities of the sampling pass to the tables, and to any glimpses that it read."""
 
     @staticmethod
-    def forward(
-        ctx: Any, chosen: Tensor, records: Tensor, scalars: int, spare: list[Tensor], *inputs: Tensor
-    ) -> Tensor:
-        ctx.save_for_backward(records, *inputs[: len(Tables._fields)])
-        ctx.scalars, ctx.spare, ctx.reads_glimpses = scalars, spare, len(inputs) > len(Tables._fields)
-        return chosen.clone()
+    def forward(ctx: Any, moves: "CpuMoves", *inputs: Tensor) -> Tensor:
+        probabilities, squared_norms = torch.from_numpy(moves.outcomes[:, :, : moves.made]).mT.contiguous()
+        ctx.save_for_backward(squared_norms.sqrt(), moves.records, *moves.tables)
+        ctx.scalars, ctx.spare, ctx.thinning = moves.scalars, moves.spare, moves.thinning
+        ctx.reads_glimpses = len(inputs) > len(Tables._fields)
+        return probabilities.log()
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        records, tables = ctx.saved_tensors[0], Tables(*ctx.saved_tensors[1:])
+        norms, records, *tables = ctx.saved_tensors
+        log = Log(Tables(*tables), records, ctx.scalars)
+        weights = torch.where(norms != 0, weights, 0).contiguous()
+        if ctx.thinning:
+            thin(weights, norms, *ctx.thinning)
         d_glimpses = torch.zeros(
-            *(weights.shape if ctx.reads_glimpses else (0, 0, 0)), *tables.keys.shape[2:]
+            *(weights.shape if ctx.reads_glimpses else (0, 0, 0)), *log.tables.keys.shape[2:]
         )
-        gradients = _table_gradients(tables, records, ctx.scalars, weights, d_glimpses)
+        gradients = log.gradients(weights, d_glimpses)
         ctx.spare[:] = [records]
-        return None, None, None, None, *gradients, *d_glimpses.flatten(3).unbind(2)
+        return None, *gradients, *d_glimpses.flatten(3).unbind(2)
 
 
 class CpuMoves:
@@ -99,24 +112,23 @@ class CpuMoves:
         """`spare` holds the records of a finished step, whose pages are already mapped."""
         self.tables, self.plan, self.spare = tables, plan, spare
         self.sharpness = logit_clip / plan.temperature
-        scores, values, keys, bias = (table.detach() for table in tables)
-        turned_keys = pad(keys.flatten(2), (0, 0, 0, -keys.shape[1] % LANES))
-        turned_keys = turned_keys.unflatten(1, (math.ceil(keys.shape[1] / LANES), LANES)).mT.contiguous()
-        self.arrays = [array.numpy() for array in (scores, values, keys, turned_keys, bias)]
-        self.chosen: list[Any] = []
-        self.dead_end = False
-        self.records: Any = _NO_RECORDS
-        self.scalars, self.is_recorded = 0, torch.is_grad_enabled()
+        self.arrays = [table.detach().numpy() for table in tables]
+        self.order = np.tile(np.arange(plan.trajectories), (len(tables.values), 1))
+        self.calls, self.dead_end, self.is_recorded = 0, False, torch.is_grad_enabled()
+        self.thinning: tuple[Tensor, float] | None = None  # the draws and the share that `thin` takes
+        self.records, self.outcomes, self.scalars, self.made = _NO_RECORDS, _NO_OUTCOMES, 0, 0
 
     def _start_records(self, scalars: int) -> None:
         instances, actions, channels, _ = self.tables.values.shape
         vectors = offsets.py_func(scalars, self.tables.scores.shape[1], channels)[-1] + math.ceil(
             actions / LANES
         )
-        shape, spare = (instances, self.plan.trajectories, self.plan.max_moves, vectors, LANES), self.spare
+        shape, spare = (instances, self.plan.max_moves, self.plan.trajectories, vectors, LANES), self.spare
         # Memory that NumPy has seen cannot grow.
         spare[:] = [old for old in spare if old.untyped_storage().nbytes() >= 4 * math.prod(shape)]
         self.records, self.scalars = spare.pop().resize_(shape) if spare else torch.empty(shape), scalars
+        self.outcomes = np.zeros((2, *shape[:3]), np.float32)
+        self.outcomes[0] = 1  # as for a move with no choice
 
     def run(
         self,
@@ -128,23 +140,25 @@ class CpuMoves:
     ) -> Tensor:
         """One call of the kernel. It is recorded, unless it is for `everything`: all log-probabilities."""
         # The kernel checks no bounds, and a plug-in's context may rely on broadcasting.
-        shape, scalars = allowed.shape[:2], index.extra_weights.shape[-1]
-        fields = (
+        shape, scalars = self.order.shape, index.extra_weights.shape[-1]
+        shapes = (shape, shape, (*shape, scalars), (*shape, self.arrays[1].shape[1]))
+        fields = [
             (field if field.shape == wanted else field.expand(wanted)).contiguous()
-            for field, wanted in zip(index[:3], (shape, shape, (*shape, scalars)), strict=True)
-        )
-        if self.is_recorded and self.records is _NO_RECORDS:
+            for field, wanted in zip((*index[:3], allowed), shapes, strict=True)
+        ]
+        is_recorded = self.is_recorded and everything is _NO_PROBABILITIES
+        if is_recorded and self.made == 0:
             self._start_records(scalars)
-        action, chosen = np.zeros(shape, np.int64), np.empty(shape, np.float32)
-        records = self.records if everything is _NO_PROBABILITIES else _NO_RECORDS
-        if records is not _NO_RECORDS and len(self.chosen) == self.plan.max_moves:
+        if is_recorded and self.made == self.plan.max_moves:
             raise IndexError("a rollout went past its problem's max_moves")
-        choose_moves(
-            *self.arrays, glimpses, *fields, allowed.contiguous(), _NO_DRAWS if draw is None else draw,
-            self.plan.choices, self.sharpness, action, chosen, everything, records, len(self.chosen),
-        )  # fmt: skip
-        if records is not _NO_RECORDS:
-            self.chosen.append(chosen)
+        self.calls += 1
+        if self.calls % REORDER_EVERY == REORDER_EVERY // 2 and self.plan.trajectories > LANES:
+            order_by_masks(fields[-1], self.order)
+        action = np.zeros(shape, np.int64)
+        choice = (_NO_DRAWS if draw is None else draw, self.plan.choices, self.sharpness)
+        log = (self.records if is_recorded else _NO_RECORDS, self.outcomes, self.made)
+        choose_moves(*self.arrays, glimpses, *fields, self.order, *choice, action, everything, *log)
+        self.made += is_recorded
         if action.min() == DEAD_END:
             self.dead_end, action = True, action.clip(min=0)
         return torch.from_numpy(action)
@@ -164,10 +178,7 @@ class CpuMoves:
         return everything
 
     def chosen_log_probabilities(self) -> Tensor:
-        recorded = torch.from_numpy(np.stack(self.chosen, 2))
-        chosen: Tensor = _GradientPass.apply(
-            recorded, self.records, self.scalars, self.spare, *self.tables, *self.read_glimpses()
-        )
+        chosen: Tensor = _GradientPass.apply(self, *self.tables, *self.read_glimpses())
         return chosen
 
 
@@ -180,11 +191,10 @@ def folded_moves(
     return CpuMoves(tables, plan, decoder.settings.logit_clip, spare)
 
 
-def _attention_gradients(attention: CpuMoves, d_attended: list[Tensor]) -> list[Tensor]:
-    [d_glimpses] = in_vectors(torch.stack(d_attended, dim=2))
-    return _table_gradients(
-        attention.tables, attention.records, attention.scalars, torch.ones(d_glimpses.shape[:3]), d_glimpses
-    )[:2]
+def _attention_gradients(moves: CpuMoves, d_attended: list[Tensor]) -> list[Tensor]:
+    stacked = torch.stack(d_attended, dim=2)
+    weights = stacked.any(dim=3).float()  # zero where a move had no choice, or was thinned out
+    return Log(moves.tables, moves.records, moves.scalars).gradients(weights, *in_vectors(stacked))[:2]
 
 
 class SplitMoves(CpuMoves):
@@ -194,7 +204,10 @@ class SplitMoves(CpuMoves):
         self, decoder: Decoder, nodes: Tensor, batch: Batch, plan: RolloutPlan, spare: list[Tensor]
     ) -> None:
         memory, clip = decoder.prepare(nodes, batch), decoder.settings.logit_clip
-        [keys], nothing = in_vectors(logit_keys(decoder, memory)), torch.empty(len(nodes), 0, 0, LANES)
+        keys, nothing = (
+            logit_keys(decoder, memory).unflatten(2, (-1, LANES)),
+            torch.empty(len(nodes), 0, 0, LANES),
+        )
         super().__init__(
             Tables(nothing[:, :, None], keys.detach(), keys, _bias_table(memory)), plan, clip, spare
         )
@@ -209,7 +222,7 @@ class SplitMoves(CpuMoves):
             feed_forward,
         )
 
-    def glimpses(self, index: QueryIndex, allowed: Tensor) -> Tensor:
+    def glimpses(self, index: QueryIndex, allowed: Tensor) -> Any:
         attended = torch.zeros(*allowed.shape[:2], *self.attention.tables.values.shape[2:])
         self.attention.run(index, allowed, attended)
         has_choice = allowed.sum(dim=2, dtype=torch.int16) > 1

@@ -17,6 +17,7 @@ from routelab.engines.cpu.vectors import FLOATS, broadcast, constant, multiply_a
 
 # Twelve sums and their operands fill AVX2's sixteen registers.
 TILE_HEIGHT, TILE_WIDTH = 6, 2
+SHORT_TILE = 4  # fewer rows skip more nodes, and eight sums just keep the multipliers busy
 _INDEX = ir.IntType(64)
 Index = tuple[Any, int]  # a value known when running, plus a constant
 
@@ -133,4 +134,6 @@ def _tiled_product(height: int, width: int, *, accumulate: bool = False) -> Any:
 
 multiply = _tiled_product(TILE_HEIGHT, TILE_WIDTH)
 multiply_and_add = _tiled_product(TILE_HEIGHT, TILE_WIDTH, accumulate=True)
+multiply_short = _tiled_product(SHORT_TILE, TILE_WIDTH)
+add_column = _tiled_product(8, 1, accumulate=True)
 multiply_row = _tiled_product(1, 8)

@@ -2,6 +2,7 @@
 
 A record is a list of vectors: a header, each group's attention top and scale, the glimpse, and
 d_logits: the derivatives of the chosen log-probability by each action's pre-tanh logit.
+A move with only one allowed action has no gradient, and no record.
 """
 
 import math
@@ -11,7 +12,6 @@ from routelab.engines.cpu.compiling import helper
 from routelab.engines.cpu.vectors import LANES
 
 ROW, EXTRA_ROW, EXTRA_WEIGHTS = range(3)  # the header's numbers: the move's QueryIndex
-NO_CHOICE = -1  # as ROW: only one action was allowed, so the move has no gradient
 BARRED = math.inf  # in d_logits
 
 

@@ -2,6 +2,8 @@
 
 Per instance, `table` (group, query row, action, lane) holds attention scores in powers of two, `values`
 is (action, channel, lane), and an action's pre-tanh logit is the glimpse times its key, plus its bias.
+Trajectories move in blocks, which work on the actions that any member may take. A barred action adds an
+exact zero, so a trajectory's numbers do not depend on the rest of its block.
 
 Without `keys` a call only attends, and writes `glimpses`. With no group in `table` it reads them, and only
 chooses.
@@ -12,269 +14,163 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from routelab.engines.cpu.attention_weights import (
-    add_later_scalars,
-    attention_weights,
-    copy_vectors,
-    scale_vectors,
-)
-from routelab.engines.cpu.compiling import helper, kernel
-from routelab.engines.cpu.masks import clear, list_open, read_flags, unite
-from routelab.engines.cpu.products import TILE_HEIGHT, multiply, multiply_row, padded, transposed
-from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHTS, NO_CHOICE, ROW, offsets
-from routelab.engines.cpu.vectors import (
-    LANES,
-    LOG2_E,
-    exp2,
-    lane_max,
-    lane_sum,
-    load,
-    maximum,
-    minimum,
-    prefetch,
-    splat,
-    store,
-    where,
-)
+from routelab.engines.cpu import choosing
+from routelab.engines.cpu.attention_weights import copy_vectors, exponentiate, masked_scores, scale_vectors
+from routelab.engines.cpu.blocks import BLOCK, Block, new_block
+from routelab.engines.cpu.compiling import helper, inlined, kernel
+from routelab.engines.cpu.masks import list_open, list_union, read_flags
+from routelab.engines.cpu.products import SHORT_TILE, multiply_row, multiply_short, padded
+from routelab.engines.cpu.records import BARRED, EXTRA_ROW, EXTRA_WEIGHTS, ROW, offsets
+from routelab.engines.cpu.vectors import LANES, load, prefetch, store, where
 
 DEAD_END = -1  # as an action: none was allowed
-BLOCK = TILE_HEIGHT  # trajectories that share each load of a value or key
-ALONE_COST = 2.25  # of an action for one trajectory by itself, against its part in a block
+
+
+@inlined
+def _attend(block: Block, count: int, table: Any, values: Any, index: Any, records: Any) -> None:
+    rows, extra_rows, extra_weights = index
+    groups, attention, softmax = len(table), block.attention, block.softmax
+    channels = values.shape[1] // groups
+    for row in range(count):
+        for vector in range(block.masks.shape[1]):
+            store(block.penalties, (row, vector), where(load(block.masks, (row, vector)), 0, -np.inf))
+    for start in range(0, count, SHORT_TILE):
+        stop = min(count, start + SHORT_TILE)
+        nodes = block.listed[: list_union(block.masks[start:stop], block.listed)]
+        for group in range(groups):
+            for row in range(start, stop):
+                t, penalties = block.members[row], block.flat_penalties[row]
+                own, extras = table[group, rows[t]], table[group, extra_rows[t] :]
+                top = masked_scores(own, extras, extra_weights[t], penalties, nodes, attention[row - start])
+                store(softmax, (row, group), top)
+            for row in range(start, stop):
+                for vector in range(0, records.shape[1], 2):
+                    prefetch(records[block.members[row]], vector)
+                ahead = table[group, rows[block.members[row + SHORT_TILE]]]
+                total = exponentiate(attention[row - start], load(softmax, (row, group)), nodes, ahead)
+                store(softmax, (row, groups + group), 1 / total)
+            out, part = block.glimpse[start:, group * channels :], values[:, group * channels :]
+            if stop - start == 1:
+                multiply_row(out, attention, part, 1, channels, nodes)
+            else:
+                multiply_short(out, attention, part, padded(SHORT_TILE), padded(channels), nodes)
+            for row in range(start, stop):
+                scale_vectors(out[row - start], channels, load(softmax, (row, groups + group)))
+
+
+@inlined
+def _record(block: Block, row: int, index: Any, record: Any) -> None:
+    (rows, extra_rows, extra_weights), t = index, block.members[row]
+    record[0, ROW], record[0, EXTRA_ROW] = rows[t], extra_rows[t]
+    for at, weight in enumerate(extra_weights[t], EXTRA_WEIGHTS):
+        record[at // LANES, at % LANES] = weight
+    tops, _, glimpse, d_logits = offsets(
+        extra_weights.shape[1], block.softmax.shape[1] // 2, block.glimpse.shape[1]
+    )
+    copy_vectors(record[tops:], block.softmax[row])
+    copy_vectors(record[glimpse:], block.glimpse[row])
+    for vector in range(block.masks.shape[1]):
+        at = (row, vector)
+        store(record, d_logits + vector, where(load(block.masks, at), load(block.by_row, at), BARRED))
 
 
 @helper
-def _attend(scores: Any, extras: Any, weights: Any, nodes: Any, summed: Any, attention: Any, row: int) -> Any:
-    """Unnormalised attention, into (node, row). Returns its top score and its scale."""
-    extra, weight = extras[0], weights[0]
-    if len(weights) > 1:
-        add_later_scalars(scores, extras, weights, nodes, summed)
-        scores = summed
-    top = splat(-np.inf)
-    for node in nodes:
-        top = maximum(top, load(scores, node) + weight * load(extra, node))
-    return top, 1 / attention_weights(scores, extra, weight, top, nodes, attention, row)
-
-
-@helper
-def _score_alone(glimpse: Any, keys: Any, nodes: Any, by_lane: Any, pre_tanh: Any) -> None:
-    multiply_row(by_lane, glimpse, transposed(keys), 1, nodes, keys.shape[1])
-    for node in nodes:
-        pre_tanh[node] = lane_sum(load(by_lane, (0, node)))
-
-
-@helper
-def _add_bias(pre_tanh: Any, bias: Any, row: int, extra_row: int, weights: Any) -> None:
-    has_rows = len(bias) > 1
-    for vector in range(len(pre_tanh)):
-        store(pre_tanh, vector, load(pre_tanh, vector) + load(bias, (row * has_rows, vector)))
-    for scalar in range(len(weights) * has_rows):
-        for vector in range(len(pre_tanh)):
-            term = weights[scalar] * load(bias, (extra_row + scalar, vector))
-            store(pre_tanh, vector, load(pre_tanh, vector) + term)
-
-
-@helper
-def _logits(pre_tanh: Any, mask: Any, selectable: Any, sharpness: Any, logits: Any) -> Any:
-    """Turns `pre_tanh` into their tanh. Returns the top logit."""
-    for vector in range(len(mask)):
-        store(pre_tanh, vector, exp2(minimum(load(pre_tanh, vector) * (2 * LOG2_E), 40)))
-    top = splat(-np.inf)
-    for vector in range(len(mask)):
-        tanh = 1 - 2 / (load(pre_tanh, vector) + 1)
-        logit = where(load(mask, vector) * load(selectable, vector), tanh * sharpness, -np.inf)
-        store(pre_tanh, vector, tanh)
-        store(logits, vector, logit)
-        top = maximum(top, logit)
-    return lane_max(top)
-
-
-@helper
-def _probabilities(logits: Any, top: Any, mask: Any, selectable: Any, probabilities: Any) -> Any:
-    """Unnormalised probabilities. Returns their sum."""
-    total = splat(0)
-    for vector in range(len(mask)):
-        probability = exp2((load(logits, vector) - top) * LOG2_E) * (
-            load(mask, vector) * load(selectable, vector)
-        )
-        store(probabilities, vector, probability)
-        total = total + probability
-    return lane_sum(total)
-
-
-@helper
-def _first_at_least(numbers: Any, nodes: Any, target: Any, cumulative: bool) -> Any:
-    """Rounding or a NaN may leave the target unreached; the move is legal even so."""
-    value = np.float32(0)
-    for node in nodes:
-        value = value + numbers[node] if cumulative else numbers[node]
-        if value >= target:
-            return node
-    return nodes[-1]
-
-
-@helper
-def _record_attention(
-    record: Any, row: int, extra_row: int, weights: Any, softmax: Any, glimpse: Any
+def _move_instance(
+    block: Block, i: int, order: Any, tables: Any, indices: Any, flags: Any, choice: Any, results: Any
 ) -> None:
-    record[0, ROW], record[0, EXTRA_ROW] = row, extra_row
-    for at in range(EXTRA_WEIGHTS, EXTRA_WEIGHTS + len(weights)):
-        record[at // LANES, at % LANES] = weights[at - EXTRA_WEIGHTS]
-    tops, _, glimpse_start, _ = offsets(len(weights), len(softmax) // 2, len(glimpse))
-    copy_vectors(record[tops:], softmax)
-    copy_vectors(record[glimpse_start:], glimpse)
+    """Moves the trajectories in `order`. The tuples hold the kernel's arguments."""
+    table, values, keys, flat_keys, bias, glimpses = tables
+    draws, choices, sharpness = choice
+    actions, log_probabilities, records, outcomes, move = results
+    index = indices[0][i], indices[1][i], indices[2][i]
+    trajectories, size, listed, place = actions.shape[1], values.shape[1], block.listed, 0
+    while place < len(order):
+        count = 0
+        while count < BLOCK and place < len(order):
+            t = block.members[count] = order[place]
+            place += 1
+            allowed = read_flags(flags, (i * trajectories + t) * size, size, block.masks[count])
+            if allowed > (keys.size > 0):  # a glimpse sees every trajectory's attention
+                count += 1
+            elif list_open(block.masks[count], listed) and listed[0] < choices:
+                actions[i, t] = listed[0]
+                if log_probabilities.size:
+                    log_probabilities[i, t, listed[0]] = 0
+            else:
+                actions[i, t] = DEAD_END
+        if count == 0:
+            return
+        members = block.members[:count]
+        for row in range(SHORT_TILE):  # likely to come next
+            block.members[count + row] = order[min(place + row, len(order) - 1)]
+
+        if table.shape[1]:
+            _attend(block, count, table[i], values[i], index, records[i, move])
+        for row, t in enumerate(members):
+            if table.shape[1] == 0:
+                copy_vectors(block.glimpse[row], glimpses[i, t])
+            elif keys.size == 0:
+                copy_vectors(glimpses[i, t], block.glimpse[row])
+
+        if keys.size:
+            union = list_union(block.masks[:count], listed)
+            nodes = listed[: union - (listed[union - 1] >= choices)]
+            choosing.start_from_bias(block, count, bias[i], index)
+            choosing.add_products(block, count, trajectories, keys[i], flat_keys[i], nodes)
+            choosing.softmax(block, nodes, sharpness)
+            for row in range(count if draws.size else 0):
+                block.draws[row] = draws[i, members[row]]
+            choosing.choose(block, nodes, draws.size == 0)
+            for row, t in enumerate(members):
+                actions[i, t] = block.action[row]
+                if log_probabilities.size:
+                    normaliser = block.top[row] + np.log(block.total[row])
+                    for node in nodes:
+                        log_probabilities[i, t, node] = block.logits[node, row] - normaliser
+            if records.size:
+                choosing.differentiate(block, nodes, choices, sharpness)
+
+        for row, t in enumerate(members[: count if records.size else 0]):
+            _record(block, row, index, records[i, move, t])
+            outcomes[0, i, move, t], outcomes[1, i, move, t] = block.probability[row], block.squared_norm[row]
 
 
-@helper
-def _record_d_logits(d_logits: Any, mask: Any, tanhs: Any, errors: Any, scale: Any) -> None:
-    """`errors` is p - onehot(action), unnormalised."""
-    for vector in range(len(mask)):
-        d_logit = load(errors, vector) * (load(tanhs, vector) * load(tanhs, vector) - 1) * scale
-        store(d_logits, vector, where(load(mask, vector), d_logit, BARRED))
-
-
-@kernel("f4[5] f4[4] f4[4] f4[4] f4[4] f4[4] i8[2] i8[2] f4[3] b1[3] f4[2] i8 f4 i8[2] f4[2] f4[3] f4[5] i8")
+@kernel("f4[5] f4[4] f4[4] f4[4] f4[4] i8[2] i8[2] f4[3] b1[3] i8[2] f4[2] i8 f4 i8[2] f4[3] f4[5] f4[4] i8")
 def choose_moves(
     threads: int,
     table: Any,
     values: Any,
     keys: Any,  # laid out like the values
-    turned_keys: Any,  # (instance, action // LANES, channel * lane, action % LANES)
     bias: Any,  # (instance, query row or 1, action // LANES, action % LANES)
     glimpses: Any,  # (instance, trajectory, channel, lane); empty for a whole move
     rows: Any,
     extra_rows: Any,
     extra_weights: Any,
     allowed: Any,
+    order: Any,  # (instance, place): the trajectories, in the order in which they fill blocks
     draws: Any,  # empty for the likeliest move
     choices: int,
     sharpness: float,  # the logit clip over the temperature
     actions: Any,
-    chosen_log_probabilities: Any,  # only with records
     log_probabilities: Any,  # empty unless wanted
-    records: Any,  # (instance, trajectory, move, vector, lane); empty without a gradient
+    records: Any,  # (instance, move, trajectory, vector, lane); empty without a gradient
+    outcomes: Any,  # (2, instance, move, trajectory): the action's probability, and d_logits' squared norm
     move: int,
 ) -> None:
-    instances, trajectories, size = allowed.shape
-    groups, vectors, width = table.shape[1], -(-size // LANES), values.shape[2]
-    channels = width // max(groups, 1)
+    _, trajectories, size = allowed.shape
+    flags, flat_keys = allowed.reshape(-1), keys.reshape((*keys.shape[:2], keys.shape[2] * LANES))
     for thread in prange(threads):
-        members, counts = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
-        listed = np.empty((BLOCK + 1, (vectors + 1) * LANES), np.uint32)
-        masks = np.zeros((BLOCK + 1, vectors, LANES), np.float32)  # the last is the block's union
-        selectable = (np.arange(vectors * LANES) < choices).astype(np.float32).reshape((vectors, LANES))
-        attention = np.empty((size, BLOCK, LANES), np.float32)
-        summed = np.empty((size, LANES), np.float32)
-        softmax = np.empty((BLOCK, 2 * groups, LANES), np.float32)  # tops, then scales
-        glimpse = np.zeros((BLOCK, width, LANES), np.float32)
-        flat_glimpse = glimpse.reshape((BLOCK, width * LANES))
-        pre_tanh = np.zeros((BLOCK, vectors, LANES), np.float32)
-        flat_pre_tanh, by_lane = (
-            pre_tanh.reshape((BLOCK, vectors * LANES)),
-            np.empty((1, size, LANES), np.float32),
-        )
-        logits, probabilities = np.empty_like(selectable), np.empty_like(selectable)
-        flat_logits, flat_probabilities = logits.reshape(-1), probabilities.reshape(-1)
-        tour = np.int64(thread) * instances * trajectories // threads
-        last = (np.int64(thread) + 1) * instances * trajectories // threads
-        while tour < last:
-            # Gather the instance's next trajectories that have a choice.
-            i, count = tour // trajectories, 0
-            clear(masks[BLOCK])
-            while count < BLOCK and tour < min(last, (i + 1) * trajectories):
-                t = tour - i * trajectories
-                tour += 1
-                read_flags(allowed[i, t], masks[count])
-                members[count], counts[count] = t, list_open(masks[count], listed[count])
-                if counts[count] > (keys.size > 0):  # a glimpse sees every trajectory's attention
-                    unite(masks[BLOCK], masks[count])
-                    count += 1
-                    continue
-                is_open = counts[count] == 1 and listed[count, 0] < choices
-                actions[i, t] = np.int64(listed[count, 0]) if is_open else DEAD_END
-                chosen_log_probabilities[i, t] = 0
-                if log_probabilities.size and is_open:
-                    log_probabilities[i, t, listed[count, 0]] = 0
-                if records.size:
-                    records[i, t, move, 0, ROW] = NO_CHOICE
-
-            union = listed[BLOCK, : list_open(masks[BLOCK], listed[BLOCK])]
-            # Late in a tour few actions are open, and the block's trajectories share few of them.
-            open_actions = 0
-            for row in range(count):
-                open_actions += counts[row]
-            alone = open_actions * ALONE_COST < BLOCK * len(union)
-            for group in range(groups):
-                scores, first = table[i, group], group * channels
-                part = values[i, :, first:]
-                for node in union[: 0 if alone else len(union)]:
-                    for row in range(BLOCK):
-                        store(attention, (node, row), splat(0))
-                for row in range(count):
-                    t, nodes = members[row], listed[row, : counts[row]]
-                    own, extras = scores[rows[i, t]], scores[extra_rows[i, t] :]
-                    top_score, scale = _attend(
-                        own, extras, extra_weights[i, t], nodes, summed, attention, row
-                    )
-                    store(softmax, (row, group), top_score)
-                    store(softmax, (row, groups + group), scale)
-                    for vector in range(0, records.shape[3] if records.size else 0, 2):
-                        prefetch(records[i, t, move], vector)
-                    if alone:
-                        column = transposed(attention[:, row:])
-                        multiply_row(glimpse[row:, first:], column, part, 1, channels, nodes)
-                if not alone:
-                    columns = transposed(attention)
-                    multiply(glimpse[:, first:], columns, part, padded(count), padded(channels), union)
-                for row in range(count):
-                    scale_vectors(glimpse[row, first:], channels, load(softmax, (row, groups + group)))
-            for row in range(count):
-                t = members[row]
-                if groups == 0:
-                    copy_vectors(glimpse[row], glimpses[i, t])
-                elif keys.size == 0:
-                    copy_vectors(glimpses[i, t], glimpse[row])
-                if records.size:
-                    _record_attention(
-                        records[i, t, move],
-                        rows[i, t],
-                        extra_rows[i, t],
-                        extra_weights[i, t],
-                        softmax[row],
-                        glimpse[row],
-                    )
-                    d_logits = records[i, t, move, records.shape[3] - vectors :]
-                    for vector in range(vectors if keys.size == 0 else 0):
-                        store(d_logits, vector, where(load(masks, (row, vector)), 0, BARRED))
-            if keys.size == 0:
-                continue
-
-            if open_actions * ALONE_COST < BLOCK * size:
-                for row in range(count):
-                    _score_alone(
-                        glimpse[row:], keys[i], listed[row, : counts[row]], by_lane, flat_pre_tanh[row]
-                    )
-            else:  # here the lanes hold eight actions
-                multiply(
-                    pre_tanh, flat_glimpse, transposed(turned_keys[i]), padded(count), vectors, width * LANES
-                )
-
-            for row in range(count):
-                t, mask = members[row], masks[row]
-                nodes = listed[row, : counts[row] - (listed[row, counts[row] - 1] >= choices)]
-                _add_bias(pre_tanh[row], bias[i], rows[i, t], extra_rows[i, t], extra_weights[i, t])
-                top = _logits(pre_tanh[row], mask, selectable, sharpness, logits)
-                total = _probabilities(logits, top, mask, selectable, probabilities)
-                if draws.size:
-                    action = _first_at_least(flat_probabilities, nodes, draws[i, t] * total, True)
-                else:
-                    action = _first_at_least(flat_logits, nodes, top, False)
-                actions[i, t] = action
-                if log_probabilities.size:
-                    normaliser = top + np.log(total)
-                    for choice in nodes:
-                        log_probabilities[i, t, choice] = flat_logits[choice] - normaliser
-                if records.size:
-                    chosen_log_probabilities[i, t] = flat_logits[action] - top - np.log(total)
-                    flat_probabilities[action] -= total
-                    d_logits = records[i, t, move, records.shape[3] - vectors :]
-                    _record_d_logits(d_logits, mask, pre_tanh[row], probabilities, sharpness / total)
+        block = new_block(size, table.shape[1], values.shape[2])
+        first = np.int64(thread) * order.size // threads
+        last = (np.int64(thread) + 1) * order.size // threads
+        for i in range(first // trajectories, -(-last // trajectories)):
+            _move_instance(
+                block,
+                i,
+                order[i, max(0, first - i * trajectories) : last - i * trajectories],
+                (table, values, keys, flat_keys, bias, glimpses),
+                (rows, extra_rows, extra_weights),
+                flags,
+                (draws, choices, sharpness),
+                (actions, log_probabilities, records, outcomes, move),
+            )

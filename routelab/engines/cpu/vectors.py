@@ -17,7 +17,7 @@ _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 # 2**x on [-1/2, 1/2], highest power first: a least-squares fit with relative error under 2e-7.
 _EXP2_POLYNOMIAL = (0.00132669751, 0.00967546458, 0.0555074265, 0.240221217, 0.693146949, 1.00000007)
-# Smaller weights vanish in a float32 sum, and their products would be slow denormals.
+# Smaller powers give zero: they vanish in a float32 sum, and their products would be slow denormals.
 _EXP2_FLOOR = -40.0
 
 
@@ -123,6 +123,32 @@ def store_indices(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, value), generate
 
 
+@intrinsic
+def transpose_square(typing: Any, target: Any, source: Any) -> Any:
+    """Of the first eight rows of two (row, lane) arrays."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def row_addresses(kind: Any, value: Any) -> list[Any]:
+            array = context.make_array(kind)(context, builder, value)
+            stride = builder.extract_value(array.strides, 0)
+            starts = (builder.mul(stride, stride.type(row)) for row in range(LANES))
+            return [cgutils.pointer_add(builder, array.data, at, FLOATS.as_pointer()) for at in starts]
+
+        def shuffled(first: int, second: int, lanes: list[int]) -> Any:
+            return builder.shuffle_vector(rows[first], rows[second], ir.Constant(_INTEGERS, lanes))
+
+        targets, sources = (row_addresses(*pair) for pair in zip(signature.args, arguments, strict=True))
+        rows = [builder.load(at, align=4) for at in sources]
+        for side in (1, 2, 4):  # swap the corners of ever larger squares
+            low = [lane + LANES - side if lane & side else lane for lane in range(LANES)]
+            high = [lane + side for lane in low]
+            rows = [shuffled(row & ~side, row | side, high if row & side else low) for row in range(LANES)]
+        for row, at in zip(rows, targets, strict=True):
+            builder.store(row, at, align=4)
+
+    return types.void(target, source), generate
+
+
 def _lane_wise(emit: Callable[..., Any], kinds: tuple[Any, ...], result: Any = vector) -> Any:
     """An intrinsic's typing and code, where a scalar operand stands for eight copies of itself."""
 
@@ -148,7 +174,6 @@ def _bound(comparison: str) -> Callable[..., Any]:
 
 
 def _exp2(builder: Any, power: Any) -> Any:
-    power = _bound("<")(builder, power, constant(_EXP2_FLOOR))
     # Adding this rounds to an integer and leaves it, with the exponent's bias, in the low bits.
     rounder = constant(1.5 * 2**23 + 127)
     rounded = builder.fadd(power, rounder)
@@ -160,7 +185,8 @@ def _exp2(builder: Any, power: Any) -> Any:
     for pair in lower:
         value = multiply_add(builder, value, square, pair)
     scale = builder.shl(builder.bitcast(rounded, _INTEGERS), ir.Constant(_INTEGERS, [23] * LANES))
-    return builder.fmul(value, builder.bitcast(scale, FLOATS))
+    is_tiny = builder.fcmp_ordered("<", power, constant(_EXP2_FLOOR))
+    return builder.select(is_tiny, constant(0.0), builder.fmul(value, builder.bitcast(scale, FLOATS)))
 
 
 def _is_set(builder: Any, mask: Any) -> Any:
@@ -200,9 +226,9 @@ _overload_operator(operator.mul, "fmul")
 _overload_operator(operator.truediv, "fdiv")
 maximum = _binary(_bound("<"))
 minimum = _binary(_bound(">"))
-differs = _binary(  # 1 or 0
+at_least = _binary(  # 1 or 0
     lambda builder, left, right: builder.select(
-        builder.fcmp_unordered("!=", left, right), constant(1.0), constant(0.0)
+        builder.fcmp_ordered(">=", left, right), constant(1.0), constant(0.0)
     )
 )
 splat = intrinsic(lambda typing, scalar: _lane_wise(lambda builder, value: value, (scalar,)))
