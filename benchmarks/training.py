@@ -10,6 +10,7 @@ import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import psutil
 import torch
@@ -38,6 +39,13 @@ PROBLEMS = {
 # With split deliveries rl4co keeps keys and values for every trajectory and move, which takes gigabytes.
 PROBLEMS["sdvrp50"] = row("sdvrp", 50, train={"batch_size": 8})
 PROBLEMS["sdvrp100"] = row("sdvrp", 100, train={"batch_size": 2})
+# An untrained policy ends an orienteering tour after a few moves, which leaves mostly the encoder to time.
+# In these rows both sides start from one briefly trained policy, in the network that rl4co's POMO has.
+TRAINED = Path("results", "benchmarks", "op.pt").resolve()
+for size in (50, 100):
+    PROBLEMS[f"trained-op{size}"] = row(
+        "op", size, model={"logit_keys": "projection", "checkpoint": str(TRAINED)}
+    )
 OTHERS = {
     "cvrp37": row("cvrp", 37),
     "cvrp75": row("cvrp", 75),
@@ -83,6 +91,8 @@ def main():
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in rows if options.rows == ["all"] else options.rows:
         given, evaluate = rows[name], name.startswith("evaluate")
+        if name.startswith("trained") and not TRAINED.exists():
+            workloads.train_briefly(TRAINED)
         variants = {name: given} | {
             f"{name}, {setting}": overridden(read_document(given), setting).values for setting in options.also
         }

@@ -1,6 +1,7 @@
 """One unit of work, built for routelab and for rl4co from the same run settings."""
 
 import copy
+from pathlib import Path
 
 import torch
 
@@ -22,6 +23,37 @@ def ours(settings, evaluate):
         trainer.instances_seen = trainer.instance_budget // 2
         trainer.baseline.epoch = settings.train.rollout_epochs // 2
     return trainer.step
+
+
+def train_briefly(path):
+    from routelab.config.presets import resolve_run
+    from routelab.evaluation.policy_files import save_policy
+    from routelab.training.trainer import Trainer
+
+    given = {"preset": "fast", "problem": {"name": "op", "size": 50}, "model": {"logit_keys": "projection"}}
+    trainer = Trainer(resolve_run(given | {"budget": {"instances": 4800}}), 0, torch.device("cpu"))
+    while trainer.progress < 1:
+        trainer.step()
+    save_policy(trainer.policy, path)
+
+
+def _copy_weights(path, peer):
+    """Translating the numbers of rl4co's weights shows where each of ours belongs. Number 0 stays zero."""
+    from routelab.evaluation.foreign import translate
+    from routelab.evaluation.policy_files import load_policy
+
+    ours, theirs = load_policy(path).state_dict(), peer.state_dict()
+    sizes = [weight.numel() for weight in theirs.values()]
+    runs = torch.arange(1, 1 + sum(sizes), dtype=torch.float64).split(sizes)
+    numbers = {
+        name: run.view(theirs[name].shape) * (not name.endswith("Wqkv.bias"))
+        for name, run in zip(theirs, runs, strict=True)
+    }
+    values = torch.zeros(1 + sum(sizes))
+    for name, places in translate({n: run.numpy() for n, run in numbers.items()}, path, {}).weights.items():
+        values[places.long()] = ours[name]
+    values[0] = 0
+    peer.load_state_dict({name: values[places.long()] for name, places in numbers.items()})
 
 
 def peer(settings, evaluate):
@@ -47,6 +79,8 @@ def peer(settings, evaluate):
         normalization=model.norm,
         use_graph_context="q1" in model.query_terms,
     )
+    if model.checkpoint:
+        _copy_weights(Path(model.checkpoint), policy)
     frozen = copy.deepcopy(policy).eval()
     optimiser = torch.optim.Adam(
         policy.parameters(), settings.train.lr, weight_decay=settings.train.weight_decay
