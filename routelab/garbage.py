@@ -14,3 +14,11 @@ def collector_paused() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For a process of our own. Libraries' objects live for good, so the collector need never search them."""
+    with collector_paused():
+        yield
+        gc.freeze()

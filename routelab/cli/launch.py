@@ -1,5 +1,6 @@
 """routelab launch"""
 
+import gc
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,8 @@ import typer
 
 from routelab.cli.options import Overrides, TrackingUri
 from routelab.errors import InputError, RunError
+
+COLLECT_AFTER = 50_000  # new objects; Python's default is 700
 
 
 def launch(
@@ -29,10 +32,12 @@ def launch(
     submitted: Annotated[str | None, typer.Option(hidden=True)] = None,  # the plan's digest at submission
 ) -> None:
     """Run what is missing of a study, then report."""
+    # Imports make most of the driver's objects, and the collector would search them again and again.
+    gc.set_threshold(COLLECT_AFTER)
     from routelab.cli.dry_run import print_estimate, print_plan, title_line, work_line
     from routelab.cli.progress import ReferenceProgress, watching
     from routelab.launch.failures import what_failed
-    from routelab.launch.loop import Display, Options, check_launch, run_study
+    from routelab.launch.loop import Display, Options, check_dry_run, run_study
     from routelab.reporting.console import plain_console
     from routelab.study.folder import StudyFolder
     from routelab.study.plan import plan_study
@@ -49,7 +54,7 @@ def launch(
     options, say = Options(address, tracking_uri, retry_failed), partial(console.print, soft_wrap=True)
     notices = list(plan.notices)
     if dry_run:
-        check_launch(plan, folder, options, notices.append)
+        check_dry_run(plan, folder, options, notices.append)
     say(title_line(plan, folder))
     for notice in notices:
         say(f"Note: {notice}")

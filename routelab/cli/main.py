@@ -3,6 +3,8 @@
 Command modules import heavy libraries inside their function, which keeps `--help` quick.
 """
 
+import atexit
+import gc
 import signal
 import sys
 from functools import reduce
@@ -52,6 +54,7 @@ def main() -> None:
     """Exit 0 when all is done, 1 when a run failed, 2 on bad input, 130 or 143 when interrupted."""
     try:
         check_system()
+        atexit.register(gc.freeze)  # Python would spend a second on searching the libraries for garbage
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # a Ray job inherits its node's mask
         build_app()(prog_name="routelab")

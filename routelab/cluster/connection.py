@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -32,6 +33,8 @@ _LONGEST_SCRATCH = 25  # characters; Ray's socket paths below it must stay under
 _OPEN_TO_NETWORK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 # Ray would lower its workers' priority by 15, and they would then give way to any other work.
 KEEP_PRIORITY = {"RAY_worker_niceness": "0"}
+# Tune's workers have an environment of their own, so those that Ray starts ahead would never be used.
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 # A head sends one report even with the statistics off, so it is given nowhere to send it.
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0"}
 _ALWAYS = NO_REPORTS | {
@@ -108,7 +111,8 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     visible = {"CUDA_VISIBLE_DEVICES": cards} if cards else {}
     with _environment(token), daemon_home() as home:
         try:
-            with _environment(home | pools | visible | loopback() | KEEP_PRIORITY):
+            settings = home | pools | visible | loopback() | KEEP_PRIORITY | _NO_SPARE_WORKERS
+            with _environment(settings), _without_monitoring():
                 _init(
                     address="local",
                     num_cpus=machine.cpus,
@@ -120,6 +124,19 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
             yield [machine]
         finally:
             _shut_down(home["HOME"])
+
+
+@contextmanager
+def _without_monitoring() -> Iterator[None]:
+    """ray.init has no option to leave out its autoscaler, usage reporter and log monitor.
+
+    One machine needs none of them, and each is a Python process that takes a second to start.
+    """
+    from ray._private.node import Node as RayNode
+
+    starters = ("start_monitor", "start_api_server", "start_log_monitor")
+    with patch.multiple(RayNode, **dict.fromkeys(starters, lambda *arguments, **options: None)):
+        yield
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ray import tune
@@ -11,6 +12,7 @@ from routelab.cluster.connection import restore_home
 from routelab.cluster.resources import Allocation
 from routelab.errors import InputError
 from routelab.full_disk import FullDiskError
+from routelab.garbage import importing
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
 from routelab.study.ownership import Permit
@@ -71,9 +73,17 @@ def _leave_if_cuda_is_broken(job: Job, assignment: Assignment) -> None:
         os._exit(1)
 
 
+@cache
+def _load_training() -> None:
+    """The driver never needs torch."""
+    with importing():
+        import_module("routelab.study.trial")
+
+
 def _run(job: Job, assignment: Assignment) -> None:
+    _load_training()
     from routelab.cluster.data_parallel import see_other_cards, train_together
-    from routelab.study.trial import Trial  # the driver never needs torch
+    from routelab.study.trial import Trial
 
     def observe(progress: "Progress") -> None:
         # A report waits for the driver's decision, so only a run that can be pruned sends any.

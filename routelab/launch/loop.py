@@ -14,8 +14,16 @@ from routelab.cluster.resources import Allocation, allocate, this_machine
 from routelab.engines.gpus import Gpus
 from routelab.errors import InputError, RunError
 from routelab.full_disk import explaining_full_disk
+from routelab.launch.preloading import importing_meanwhile
 from routelab.launch.recovery import drop_torn_records, mark_interrupted
-from routelab.launch.timed_runs import check_timed_runs, runs_ahead, stored_timed_engine
+from routelab.launch.timed_runs import (
+    Machine,
+    check_timed_runs,
+    on_like_machines,
+    runs_ahead,
+    stored_timed_engine,
+    trains_timed_runs,
+)
 from routelab.study.folder import RunFolder, StudyFolder
 from routelab.study.ownership import owning
 from routelab.study.parsing import folder_manifest
@@ -46,7 +54,7 @@ class Display:
 
 def run_study(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> "Report":
     """Run what the folder lacks, mirror it to MLflow, and report. Ray starts only if there is work."""
-    check_launch(plan, folder, options, display.notice)
+    _check_launch(plan, folder, options, display.notice)
     if options.address:
         check_address(options.address)
     with explaining_full_disk(folder.path):
@@ -62,8 +70,16 @@ def run_study(plan: Plan, folder: StudyFolder, options: Options, display: Displa
         return write_report(folder.path, options.tracking_uri, None, folder.path)
 
 
-def check_launch(plan: Plan, folder: StudyFolder, options: Options, notice: Callable[[str], None]) -> None:
-    """Refuse what can be refused without writing a file or starting Ray."""
+def check_dry_run(plan: Plan, folder: StudyFolder, options: Options, notice: Callable[[str], None]) -> None:
+    """Refuse all that a launch would and that shows without Ray."""
+    local = _check_launch(plan, folder, options, notice)
+    check_timed_runs(plan, folder, _offered(plan, folder, options, local))
+
+
+def _check_launch(
+    plan: Plan, folder: StudyFolder, options: Options, notice: Callable[[str], None]
+) -> Allocation | None:
+    """Writes no file. Returns what a run would reserve, if there is work for this machine."""
     if folder.path.is_file():
         raise InputError(f"--out {folder.path}: this is a file, not a folder")
     if folder.manifest.exists():
@@ -73,14 +89,13 @@ def check_launch(plan: Plan, folder: StudyFolder, options: Options, notice: Call
     if options.tracking_uri:
         check_uri(options.tracking_uri)
     plan.manifest(folder)  # refuses a rule that was edited after its first look
-    offered = []
-    if not options.address and plan.has_work(folder, retry_failed=options.retry_failed):
-        machine = this_machine(plan.study)
-        allocation = allocate(plan.study, [machine])
-        if text := Gpus(cards=machine.cards, fault=machine.fault).notice:
-            notice(text)
-        offered = [allocation.provenance | hardware(bool(allocation.gpus))]
-    check_timed_runs(plan, folder, offered, retry_failed=options.retry_failed)
+    if options.address or not plan.has_work(folder, retry_failed=options.retry_failed):
+        return None
+    machine = this_machine(plan.study)
+    allocation = allocate(plan.study, [machine])
+    if text := Gpus(cards=machine.cards, fault=machine.fault).notice:
+        notice(text)
+    return allocation
 
 
 def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> str | None:
@@ -92,6 +107,7 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
     work = Work(plan, folder, options.retry_failed, display.notice, display.references)
     with ExitStack() as stack:
         allocation = None if work.is_done else stack.enter_context(_workers(plan, folder, options, display))
+        stack.enter_context(on_like_machines(plan, folder, _offered(plan, folder, options, allocation)))
         from routelab.tracking.recorder import Recorder
 
         with _plan_kept_if_refused(folder):
@@ -101,11 +117,23 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
             from routelab.cluster.runner import run_jobs
 
             stack.callback(mark_interrupted, folder)
-            with display.training():
+            with display.training(), importing_meanwhile("routelab.reporting.page"):
                 run_jobs(work, folder, allocation, recorder.changed, display.notice, work.references)
             work.store_plan()
-    check_timed_runs(plan, folder, [])  # a cluster may have grown by other machines
     return recorder.problem
+
+
+def _offered(
+    plan: Plan, folder: StudyFolder, options: Options, allocation: Allocation | None
+) -> list[Machine]:
+    """The machines on which this launch would train timed runs."""
+    if not (allocation and trains_timed_runs(plan, folder, options.retry_failed)):
+        return []
+    if not options.address:
+        return [allocation.provenance | hardware(bool(allocation.gpus))]
+    from routelab.cluster.preflight import node_hardware
+
+    return [allocation.provenance | each for each in node_hardware(bool(allocation.gpus))]
 
 
 @contextmanager
@@ -123,18 +151,17 @@ def _plan_kept_if_refused(folder: StudyFolder) -> Iterator[None]:
 @contextmanager
 def _workers(plan: Plan, folder: StudyFolder, options: Options, display: Display) -> Iterator[Allocation]:
     """Start or join Ray, and yield what each run reserves there."""
-    address = options.address
+    address, threads = options.address, plan.study.settings.resources.cpus
     import_ray(address)
     from routelab.cluster.placement import place
-    from routelab.cluster.preflight import check_nodes, node_hardware
+    from routelab.cluster.preflight import check_nodes
 
-    threads = plan.study.settings.resources.cpus
-    with joined_ray(address) if address else private_ray(this_machine(plan.study), threads) as nodes:
+    with ExitStack() as stack:
+        # Most of Ray's start is waiting for its daemons.
+        with importing_meanwhile("routelab.tracking.recorder"):
+            ray = joined_ray(address) if address else private_ray(this_machine(plan.study), threads)
+            nodes = stack.enter_context(ray)
         if address:
             check_nodes(plan, folder)
         runs, engine = runs_ahead(plan, folder, options.retry_failed), stored_timed_engine(plan, folder)
-        allocation = place(plan, runs, nodes, display.notice, joined=bool(address), stored_engine=engine)
-        if any(run.budget.seconds for run in runs):
-            offered = [allocation.provenance | each for each in node_hardware(bool(allocation.gpus))]
-            check_timed_runs(plan, folder, offered, retry_failed=options.retry_failed)
-        yield allocation
+        yield place(plan, runs, nodes, display.notice, joined=bool(address), stored_engine=engine)

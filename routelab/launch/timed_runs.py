@@ -4,6 +4,7 @@ The engine, its speed revision and `resources` are in a timed run's key. The mac
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from routelab.config.run import RunSettings
 from routelab.study.folder import StudyFolder
@@ -17,13 +18,17 @@ _COMPARED = ("processor", "gpu", "gpus", "threads", "workers", "timed_engine")
 Machine = dict[str, str]
 
 
-def check_timed_runs(
-    plan: Plan, folder: StudyFolder, offered: list[Machine], *, retry_failed: bool = False
-) -> None:
+@contextmanager
+def on_like_machines(plan: Plan, folder: StudyFolder, offered: list[Machine]) -> Iterator[None]:
+    """Checks again afterwards, since a cluster may have grown by other machines."""
+    check_timed_runs(plan, folder, offered)
+    yield
+    check_timed_runs(plan, folder, [])
+
+
+def check_timed_runs(plan: Plan, folder: StudyFolder, offered: list[Machine]) -> None:
     """Refuse to compare timed runs of unlike machines. This launch would train on those `offered`."""
-    machines = [*_stored(plan, folder)]
-    if offered and any(run.budget.seconds for run in runs_ahead(plan, folder, retry_failed)):
-        machines += [("this launch", machine) for machine in offered]
+    machines = [*_stored(plan, folder), *(("this launch", machine) for machine in offered)]
     for name in _COMPARED:
         owners = {machine[name]: owner for owner, machine in machines if name in machine}
         if len(owners) > 1:
@@ -35,7 +40,18 @@ def check_timed_runs(
             )
 
 
+def trains_timed_runs(plan: Plan, folder: StudyFolder, retry_failed: bool) -> bool:
+    return _is_timed(plan) and any(run.budget.seconds for run in runs_ahead(plan, folder, retry_failed))
+
+
+def _is_timed(plan: Plan) -> bool:
+    tuned = plan.study.search.arms.values() if plan.study.search else ()
+    return any(arm.settings.budget.seconds for arm in (*plan.study.arms, *tuned))
+
+
 def _stored(plan: Plan, folder: StudyFolder) -> Iterator[tuple[str, Machine]]:
+    if not _is_timed(plan):
+        return
     keys = [job.key for job in plan.known_jobs(folder) if job.settings.budget.seconds]
     for arm, trials in plan.searches(folder).items():
         if plan.study.search and plan.study.search.arms[arm].settings.budget.seconds:

@@ -29,7 +29,7 @@ class Recorder:
     """Keeps MLflow level with the folder while its `with` block runs, and once more on leaving it.
 
     Entering refuses a store that must not take this study, and leaving raises a full disk. Any other
-    failure shows afterwards: `pending` says that something is unsent, and `problem` why. The folder keeps
+    failure shows afterwards: `problem` says why something is unsent. The folder keeps
     it for the next launch or report. Without a URI, the study stays on the store that it was last tracked on.
     """
 
@@ -49,10 +49,6 @@ class Recorder:
         self._leaving = threading.Event()
         self._answered_at = 0.0
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
-
-    @property
-    def pending(self) -> bool:
-        return self._failure is not None
 
     @property
     def problem(self) -> str | None:

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,12 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from routelab.errors import InputError
-from routelab.files import replacing
+from routelab.files import cache_folder, replacing
 from routelab.study.folder import StudyFolder
 from routelab.study.parsing import parse_record
 from routelab.study.records import Manifest
 from routelab.tracking.location import OWN_STORE, check_uri, public_uri, relocated, sqlite_path, sqlite_uri
-from routelab.tracking.schema import check_schema
+from routelab.tracking.schema import check_schema, installed_revision
 
 KEY_TAG = "routelab.key"
 RECORD_TAG = "routelab.record"  # the RunRecord without its settings
@@ -59,6 +61,17 @@ def _check_reachable(uri: str) -> None:
     http_request(server, "/health", "GET", max_retries=0, raise_on_status=False)  # type: ignore[no-untyped-call]
 
 
+def _create_database(path: Path) -> None:
+    """MLflow's migrations take seconds, so the first empty database is kept and later ones are copies."""
+    template = cache_folder() / f"empty-mlflow-{installed_revision()}.db"
+    if template.exists():
+        shutil.copyfile(template, path)
+        return
+    MlflowClient(sqlite_uri(path))
+    with suppress(OSError), replacing(template) as draft:
+        shutil.copyfile(path, draft)
+
+
 class Store:
     """Opening a store changes nothing in it, except that `create` sets up a missing or empty one."""
 
@@ -74,7 +87,7 @@ class Store:
                 if not create:
                     raise InputError(f"{self.path}: no such MLflow store")
                 with replacing(self.path) as draft:  # a kill during the migrations would leave it unusable
-                    MlflowClient(sqlite_uri(draft))
+                    _create_database(draft)
         if self.is_database:
             check_schema(uri, create=create)
         elif backend in ("http", "https"):

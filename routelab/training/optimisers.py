@@ -10,12 +10,24 @@ from routelab.config.run import TrainSettings
 from routelab.training.matrix_optimisers import Muon, Soap
 
 
+def _eager(kind: type[torch.optim.Adam]) -> type[torch.optim.Adam]:
+    """Without torch's wrappers for torch.compile, which import its compiler: a second in every process."""
+    methods = {
+        name: inspect.unwrap(getattr(kind, name))
+        for name in ("add_param_group", "state_dict", "load_state_dict", "zero_grad", "step")
+    }
+    return type(kind.__name__, (kind,), methods | {"step": torch.no_grad()(methods["step"])})
+
+
+Adam, AdamW = _eager(torch.optim.Adam), _eager(torch.optim.AdamW)
+
+
 def adam(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:
-    return torch.optim.Adam(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
+    return Adam(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
 
 
 def adamw(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
+    return AdamW(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
 
 
 def muon(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:

@@ -20,7 +20,7 @@ OFF, ON = PAIR.arms
 def record(folder, uri=None):
     with Recorder(folder, uri) as recorder:
         pass
-    assert (recorder.pending, recorder.problem) == (False, None)
+    assert recorder.problem is None
 
 
 def stored(folder, uri=None):
@@ -207,7 +207,6 @@ def test_a_damaged_record_is_named_and_holds_back_nothing(with_store):
     damaged.write_text('{"format_version": 99}')
     with Recorder(folder, None) as recorder:
         pass
-    assert recorder.pending
     assert f"{damaged}: format 99 comes from a newer routelab" in recorder.problem
     assert len(stored(folder)[1]) == 1
 

@@ -103,7 +103,6 @@ def test_an_outage_that_outlasts_the_study_loses_nothing_and_shows_no_password(w
     folder = write_study(tmp_path / "driver", PAIR)
     with Recorder(folder, uri) as recorder:
         pass
-    assert recorder.pending
     assert "Connection refused" in recorder.problem
     with pytest.raises(InputError, match="results are safe"):
         load_results(folder.path)
@@ -131,5 +130,4 @@ def test_a_server_that_never_answers_does_not_hold_the_driver(tmp_path, monkeypa
     with socket.create_server(("127.0.0.1", 0)) as silent:
         with Recorder(write_study(tmp_path, PAIR), f"http://127.0.0.1:{silent.getsockname()[1]}") as recorder:
             recorder.changed(PAIR.arms[0].run_keys[0])
-        assert recorder.pending
         assert "no answer" in recorder.problem
