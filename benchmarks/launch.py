@@ -49,9 +49,16 @@ def records(folder):
     return [read_record(RunFolder(path)) for path in folder.glob("runs/*")]
 
 
-def many_tiny_runs(study, scratch, runs):
+def four_tiny_runs(study, scratch):
+    """The first launch of an installation also compiles the kernels and sets up an MLflow store."""
+    _, *times = (seconds("launch", study, "--out", scratch / f"few{n}", "--set", "seeds=2") for n in range(4))
+    few = statistics.median(times)
+    print(f"launch of 4 tiny runs        {few:7.2f} s ({min(times):.2f} to {max(times):.2f})")
+    return few
+
+
+def many_tiny_runs(study, scratch, runs, few):
     """The cost of a run is the slope between a launch of four and a launch of many."""
-    few = seconds("launch", study, "--out", scratch / "few", "--set", "seeds=2")
     folder, memory, began = scratch / "many", {}, time.perf_counter()
     launch = start("launch", study, "--out", folder, "--set", f"seeds={runs // 2}")
     while launch.poll() is None:
@@ -61,7 +68,6 @@ def many_tiny_runs(study, scratch, runs):
     wall = time.perf_counter() - began
     assert launch.returncode == 0
     middle = min(count for count in memory if count >= runs / 2)
-    print(f"launch of 4 tiny runs        {few:7.2f} s")
     print(f"launch of {runs:<4} tiny runs     {wall:7.2f} s")
     print(f"each further run             {(wall - few) / (runs - 4):7.3f} s")
     print(f"driver's memory at run {middle:<5} {memory[middle]:7.0f} MB")
@@ -80,7 +86,7 @@ def whole_study(study, overrides, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--runs", type=int, default=500, help="tiny runs, an even number above 4; 0 skips them"
+        "--runs", type=int, default=500, help="tiny runs, an even number from 4; 0 skips them"
     )
     parser.add_argument("--study", type=Path)
     parser.add_argument("--set", action="append", default=[], dest="overrides")
@@ -93,11 +99,11 @@ def main():
     )
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        if options.runs:
-            tiny = scratch / "tiny.yaml"
-            tiny.write_text(TINY)
-            seconds("train", "--set=budget.instances=1", "--out", scratch / "kernels")
-            many_tiny_runs(tiny, scratch, options.runs)
+        tiny = scratch / "tiny.yaml"
+        tiny.write_text(TINY)
+        few = four_tiny_runs(tiny, scratch) if options.runs else 0
+        if options.runs > 4:
+            many_tiny_runs(tiny, scratch, options.runs, few)
         if options.study:
             whole_study(options.study, options.overrides, scratch / "study")
 

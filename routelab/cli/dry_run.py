@@ -1,6 +1,6 @@
 """What a launch would do."""
 
-from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from rich.console import Console
@@ -10,6 +10,7 @@ from routelab.cli.progress import counts, duration, plain_table
 from routelab.cluster.resources import allocate, this_machine
 from routelab.config.arms import shown
 from routelab.config.scoring import ScoringSettings
+from routelab.garbage import importing
 from routelab.study.continuation import head_starts, obstacle
 from routelab.study.folder import StudyFolder
 from routelab.study.jobs import Job
@@ -104,8 +105,6 @@ def print_plan(console: Console, plan: Plan, folder: StudyFolder) -> None:
 
 
 def print_estimate(console: Console, plan: Plan, folder: StudyFolder, retry_failed: bool) -> None:
-    from routelab.study.estimate import estimate
-
     cases = [
         [*_own_jobs(plan, folder, retry_failed, most), *_searches_ahead(plan, folder, _seeds(plan, most))]
         for most in _extremes(plan)
@@ -113,30 +112,42 @@ def print_estimate(console: Console, plan: Plan, folder: StudyFolder, retry_fail
     if not (jobs := cases[-1]):
         return
     allocation = allocate(plan.study, [this_machine(plan.study)])
-    device = allocation.device(jobs[0].settings.engine)
+    say = partial(console.print, style="dim", soft_wrap=True)
+    say("Estimating from a few seconds of each kind of work")
+    with importing():
+        import torch
+
+        from routelab.study.estimate import estimate
+    torch.set_num_threads(allocation.cpus)
     shares = head_starts(_untrained(jobs, folder), [folder, *plan.reused])
-    measured = estimate(jobs, folder, device, allocation.cpus, shares)
+    measured = estimate(plan, jobs, folder, allocation.device, shares, say)
     table = plain_table(
         Column("Arm", overflow="fold"), Column("Time left of its longest run", justify="right")
     )
     for arm in dict.fromkeys(job.arm for job in jobs):
         table.add_row(arm, duration(max(measured.seconds[job.key] for job in jobs if job.arm == arm)))
     console.print(table)
-    slots = min(allocation.slots, len(jobs))
+    lines = [
+        f"References of {title}: {duration(seconds)} of one core, once per machine."
+        for title, seconds in measured.references.items()
+    ]
     walls = [
-        replace(measured, seconds={job.key: measured.seconds[job.key] for job in case}).wall_seconds(slots)
+        measured.wall_seconds(case, allocation.slots, allocation.cores, bool(allocation.gpus))
         for case in cases
     ]
     gpu = f", and {measured.gpu_memory / 1e9:.1f} GB on its GPU" if measured.gpu_memory else ""
-    console.print(
-        f"About {' to '.join(map(duration, walls))} on this machine, {slots} at a time, without start-up"
-        f" and references. A run needs about {measured.memory / 1e9:.1f} GB{gpu}."
-        + (
-            " This counts every trial in full at its arm's own settings; pruning saves much of it."
-            * bool(plan.trials_left(folder))
-        ),
-        soft_wrap=True,
+    lines.append(
+        f"About {' to '.join(dict.fromkeys(map(duration, walls)))} on this machine,"
+        f" {min(allocation.slots, len(jobs))} at a time, with start-up, references and tests."
+        f" A run needs about {measured.memory / 1e9:.1f} GB{gpu}."
     )
+    if plan.trials_left(folder):
+        lines.append("This counts every trial in full at its arm's own settings; pruning saves much of it.")
+    if measured.scaled_arms:
+        lines.append(f"Arms that were not timed, but scaled by their arithmetic: {measured.scaled_arms}.")
+    if allocation.workers > 1:
+        lines.append(f"This times one worker, so {allocation.workers} can be up to as many times as fast.")
+    console.print("\n".join(lines), soft_wrap=True)
 
 
 def _searches_ahead(plan: Plan, folder: StudyFolder, seeds: int) -> list[Job]:

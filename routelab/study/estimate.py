@@ -1,110 +1,155 @@
-"""A study's time and memory, from a few seconds of real work per kind of run."""
+"""A study's time and memory, from a few seconds of each kind of work that it holds."""
 
-import math
 import resource
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 
-from routelab.config.decoding import Decoding
 from routelab.config.run import RunSettings
-from routelab.evaluation.solving import solve
-from routelab.instances.datasets import load_test_data
-from routelab.instances.generators import generate
-from routelab.instances.types import Instances
+from routelab.config.scoring import ScoringSettings
+from routelab.evaluation.policy_files import starting_policy
+from routelab.instances.datasets import Dataset, load_test_data
 from routelab.study.folder import StudyFolder
-from routelab.study.jobs import Job
+from routelab.study.jobs import Job, relative_cost
+from routelab.study.plan import Plan
+from routelab.study.reference_time import reference_seconds
 from routelab.study.run_files import read_journal
-from routelab.training.trainer import Trainer
+from routelab.training.engine_check import verdict
+from routelab.training.footprint import Footprint, at_size, measure, solving_seconds, workload
 
-PROBE_SECONDS = 1.0
+LAUNCH_SECONDS, JOB_SECONDS = 8.0, 0.1  # for Ray, the workers' imports and the report; for handing out a run
+KIND_SECONDS = (0.4, 2.0)  # the least and the most spent on timing one kind of run
+ALL_KINDS_SECONDS = 6.0
+DEADLINE_SECONDS = 12.0  # kinds that are left by then are scaled from a timed one
+ALL_REFERENCES_SECONDS = 2.0
+LARGEST_SAMPLE = 400  # nodes; one larger instance can take a CPU many seconds
 
 
 @dataclass(frozen=True)
 class Estimate:
     seconds: dict[str, float]  # what each job still needs, by run key
+    references: dict[str, float]  # seconds of one core, by the title of each test that lacks some
     memory: int  # bytes of the largest run, with its libraries
     gpu_memory: int
+    scaled_arms: int  # those that were not timed themselves
 
-    def wall_seconds(self, slots: int) -> float:
-        """With `slots` runs at a time, the longest first."""
+    def wall_seconds(self, jobs: list[Job], slots: int, cores: int, on_gpu: bool) -> float:
+        """With `slots` runs at a time, the longest first. References delay runs only on a CPU."""
         loads = [0.0] * slots
-        for seconds in sorted(self.seconds.values(), reverse=True):
-            loads[loads.index(min(loads))] += seconds
-        return max(loads)
+        for seconds in sorted((self.seconds[job.key] for job in jobs), reverse=True):
+            loads[loads.index(min(loads))] += seconds + JOB_SECONDS
+        solving = sum(self.references.values()) / cores
+        if on_gpu:
+            return LAUNCH_SECONDS + max(*loads, solving)
+        return LAUNCH_SECONDS + max(*loads, sum(loads) / slots + solving)
 
 
 def estimate(
-    jobs: list[Job], folder: StudyFolder, device: str, threads: int, head_starts: dict[str, float]
+    plan: Plan,
+    jobs: list[Job],
+    folder: StudyFolder,
+    device: Callable[[str], str],
+    head_starts: dict[str, float],
+    say: Callable[[str], None],
 ) -> Estimate:
-    """`head_starts` are the shares of their budgets that jobs take over from shorter runs."""
-    torch.set_num_threads(threads)
-    probes: dict[str, _Probe] = {}
+    """`device` gives an engine's. `head_starts` are the shares of their budgets that jobs take over."""
+    datasets = {key: load_test_data(test, plan.registry) for key, test in plan.tests.items()}
+    # The runs of an arm share one object of settings.
+    distinct = {id(job.settings): job for job in jobs}
+    kinds = {identity: workload(job.settings) for identity, job in distinct.items()}
+    examples = {kinds[identity]: job for identity, job in distinct.items()}
+    timings = _time_kinds(examples, plan.tests, datasets, device, say)
+    training = {key: timings[kinds[key]].training_seconds(job.settings) for key, job in distinct.items()}
     seconds = {}
     for job in jobs:
-        kind = job.settings.model_dump_json(exclude={"train": {"lr", "weight_decay", "schedule"}})
-        if kind not in probes:
-            probes[kind] = _probe(job, device)
-        files = folder.run(job.key)
+        files, timing = folder.run(job.key), timings[kinds[id(job.settings)]]
         done = max((entry.progress for entry in read_journal(files)), default=head_starts.get(job.key, 0))
-        scoring = sum(took for key, took in probes[kind].tests.items() if not files.scores(key).exists())
-        seconds[job.key] = probes[kind].training * (1 - done) + scoring
+        scoring = sum(timing.tests[key] for key in job.tests if not files.scores(key).exists())
+        seconds[job.key] = training[id(job.settings)] * (1 - done) + timing.scale * scoring
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Estimate(seconds, peak, torch.cuda.max_memory_reserved() if device == "cuda" else 0)
+    return Estimate(
+        seconds,
+        reference_seconds(plan, folder, datasets, ALL_REFERENCES_SECONDS, say),
+        peak,
+        max(timing.footprint.gpu_memory for timing in timings.values()),
+        len({job.arm for job in jobs if timings[kinds[id(job.settings)]].is_scaled}),
+    )
 
 
 @dataclass(frozen=True)
-class _Probe:
-    training: float  # seconds, with validation
-    tests: dict[str, float]
+class _Timing:
+    footprint: Footprint
+    tests: dict[str, float]  # seconds, by scoring key
+    work: float  # the relative cost of an instance
+    scale: float = 1.0
+    is_scaled: bool = False
+
+    def training_seconds(self, settings: RunSettings) -> float:
+        fixed = settings.budget.seconds or 0
+        return fixed + self.scale * (self.footprint.run_seconds(settings) - fixed)
 
 
-def _probe(job: Job, device: str) -> _Probe:
-    settings, validation = job.settings, job.settings.validation
-    trainer = Trainer(_probe_settings(settings), job.seed, torch.device(device))
-
-    def solving(instances: Instances, decoding: Decoding, count: float) -> float:
-        """Seconds for `count` instances, from ever larger samples."""
-        size = 1
-        while True:
-            began = time.perf_counter()
-            solve(trainer.policy, instances[:size], decoding, engine=settings.engine)
-            took = time.perf_counter() - began
-            if took > PROBE_SECONDS / 8 or size >= len(instances):
-                return took * count / min(size, len(instances))
-            size *= 4
-
-    trainer.step()  # loads kernels and grows buffers
-    warm, steps = trainer.seconds, 0
-    while trainer.seconds - warm < PROBE_SECONDS:
-        trainer.step()
-        steps += 1
-    budget, batch = settings.budget, settings.train.batch_size
-    instances = settings.instance_budget or 0
-    training = budget.seconds or math.ceil(instances / batch) * (trainer.seconds - warm) / steps
-
-    sample = generate(settings.problem, validation.seed, "validation", 0, min(validation.instances, 1024))
-    if settings.train.baseline == "rollout" and not budget.seconds and instances:
-        # The probe stays in the warm-up epoch. Later the frozen copy solves each batch and each challenge.
-        challenges = 2 * settings.train.rollout_epochs * settings.train.rollout_instances
-        training += solving(sample, Decoding(decode="greedy"), instances + challenges)
-    training += solving(sample, validation, validation.instances * (validation.points + 1 if training else 1))
-    tests = {}
-    for key, test in job.tests.items():
-        dataset = load_test_data(test, job.registry)
-        typical = sorted(dataset.parts, key=lambda part: part.instances.nodes)[
-            len(dataset.parts) // 2
-        ].instances
-        work = sum(len(part.names) * (part.instances.nodes / typical.nodes) ** 2 for part in dataset.parts)
-        tests[key] = solving(typical, test, work)
-    return _Probe(training, tests)
+def _time_kinds(
+    examples: dict[str, Job],
+    tests: dict[str, ScoringSettings],
+    datasets: dict[str, Dataset],
+    device: Callable[[str], str],
+    say: Callable[[str], None],
+) -> dict[str, _Timing]:
+    least, most = KIND_SECONDS
+    seconds, timings = min(most, max(least, ALL_KINDS_SECONDS / len(examples))), dict[str, _Timing]()
+    if any(
+        device(job.settings.engine) == "cpu" and job.settings.engine != "plain" for job in examples.values()
+    ):
+        say("Loading the kernels, which a first use compiles for a minute")
+        import routelab.engines.cpu.engine  # noqa: F401
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    for number, (kind, job) in enumerate(examples.items(), 1):
+        if timings and time.monotonic() > deadline:
+            work = _work(job.settings)
+            timed = (timing for timing in timings.values() if not timing.is_scaled)
+            nearest = min(timed, key=lambda timing: max(timing.work / work, work / timing.work))
+            timings[kind] = replace(nearest, scale=work / nearest.work, is_scaled=True)
+        else:
+            say(f"Timing {job.arm} ({number} of {len(examples)})")
+            timings[kind] = _time_kind(
+                job.settings, tests, datasets, device(job.settings.engine), seconds, say
+            )
+    return timings
 
 
-def _probe_settings(settings: RunSettings) -> RunSettings:
-    """A budget that the probe cannot use up, and a rate at which it cannot diverge."""
-    budget = settings.budget.model_validate({"instances": 10**15})
-    return settings.model_copy(
-        update={"budget": budget, "train": settings.train.model_copy(update={"lr": 1e-6})}
-    )
+def _time_kind(
+    settings: RunSettings,
+    tests: dict[str, ScoringSettings],
+    datasets: dict[str, Dataset],
+    device: str,
+    seconds: float,
+    say: Callable[[str], None],
+) -> _Timing:
+    footprint = None
+    if device != "cpu":
+        found = verdict(settings, device, say)
+        if found.notice:
+            say(found.notice)
+        footprint, settings = found.footprint, settings.changed({"engine": found.engine})
+    footprint = footprint or measure(settings, device, seconds)
+    policy, rates, took = starting_policy(settings, 0).to(torch.device(device)), dict[object, float](), {}
+    for key, test in tests.items():
+        parts = sorted(datasets[key].parts, key=lambda part: part.instances.nodes)
+        middle = parts[len(parts) // 2].instances
+        sample = middle if middle.nodes <= LARGEST_SAMPLE else parts[0].instances
+        if (alike := (sample.nodes, test.decode)) not in rates:
+            once = test.model_copy(update={"augment": 1})
+            rates[alike] = solving_seconds(policy, sample, once, settings.engine, 0.2 * seconds)
+        # Moves and actions grow with the size, and in multistart so do the trajectories.
+        power = 3 if test.mode == "multistart" else 2
+        count = sum(len(part.names) * (part.instances.nodes / sample.nodes) ** power for part in parts)
+        took[key] = rates[alike] * test.augment * count
+    return _Timing(footprint, took, _work(settings))
+
+
+def _work(settings: RunSettings) -> float:
+    return relative_cost(at_size(settings))

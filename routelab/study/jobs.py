@@ -79,7 +79,7 @@ class JobQueue:
 
 
 def relative_cost(settings: RunSettings) -> float:
-    """Roughly the seconds that a run takes on one core, from its multiplications. Good for ordering only."""
+    """Roughly the seconds that a run takes on one core, from its multiplications, for runs not timed."""
     model, budget, nodes = settings.model, settings.budget, settings.problem.largest_size + 1
     if budget.seconds is not None:
         return budget.seconds

@@ -4,7 +4,6 @@ The check runs in a process of its own, because a wrong kernel can crash, hang o
 """
 
 import hashlib
-import json
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -17,7 +16,6 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 import routelab
-from routelab.config.base import flatten
 from routelab.config.decoding import Decoding
 from routelab.config.presets import resolve_run
 from routelab.config.run import MAX_SIZE, RunSettings
@@ -29,7 +27,7 @@ from routelab.errors import CrowdedGpuError
 from routelab.files import cache_folder, replacing
 from routelab.isolation import CrashError, call_isolated, first_line
 from routelab.policy.policy import Policy
-from routelab.training.footprint import Footprint, measure, trained_sizes
+from routelab.training.footprint import Footprint, measure, workload
 from routelab.training.parity import compare
 
 CHECK_SECONDS = 900  # with cold caches, compiling alone takes minutes on a slow host
@@ -37,9 +35,6 @@ TIMING_SECONDS = 0.5  # for each engine
 RETRY_SECONDS = 3600  # after a check that did not pass, since the machine may have been at fault
 SCORED_INSTANCES = 64
 CHECKING = "checking the cuda engine against plain on this GPU, once for each shape"
-# These change no shape and no kernel. Nor does any setting that is a real number.
-_SHAPELESS = {"preset", "model.checkpoint", "validation.seed", "validation.points"}
-_SHAPELESS |= {f"train.{name}" for name in ("schedule", "milestones", "warmup_steps", "rollout_epochs")}
 
 Notice = Callable[[str], None]
 _last_trusted: list[Path] = []  # the verdict by which this process last chose the cuda engine
@@ -152,7 +147,7 @@ def _try_cuda(settings: RunSettings, device: str, plain: Footprint | None) -> Ve
     except Exception as error:
         return _refusal(settings, f"the cuda engine failed its check ({first_line(error)})", plain)
     if plain:
-        pace = f"{1e3 * _pace(cuda):.3g} ms against plain's {1e3 * _pace(plain):.3g}"
+        pace = f"{1e3 * _pace(cuda):.3g} ms an instance against plain's {1e3 * _pace(plain):.3g}"
         details.append(pace)
         if _pace(cuda) >= _pace(plain):
             reason = f"the cuda engine is no faster here ({pace})"
@@ -172,8 +167,8 @@ def _measured(settings: RunSettings, engine: str, device: str) -> Footprint | No
 
 
 def _pace(footprint: Footprint) -> float:
-    """Seconds for a step at the largest size, or without training for one instance."""
-    steps = footprint.step_seconds
+    """Seconds to train on an instance of the largest size, or without a budget to solve one."""
+    steps = footprint.instance_seconds
     return steps[max(steps)] if steps else footprint.validation_seconds
 
 
@@ -188,10 +183,7 @@ def _has_kernels(device: str) -> bool:
 
 
 def _cache_path(settings: RunSettings, device: str) -> Path:
-    values = flatten(settings.model_dump(exclude={"budget"})).items()
-    shape = {name: value for name, value in values if name not in _SHAPELESS and not isinstance(value, float)}
-    plugins = [plugin.digest for plugin in settings.registry.plugins]
-    key = json.dumps([shape, trained_sizes(settings), plugins, _card(device), _software()], sort_keys=True)
+    key = repr([workload(settings), _card(device), _software()])
     return cache_folder() / "engine-checks" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
 

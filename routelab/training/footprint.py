@@ -3,6 +3,7 @@
 The estimate of a study, the check of the cuda engine and the packing of runs on a card all measure here.
 """
 
+import json
 import math
 import statistics
 import time
@@ -13,12 +14,14 @@ from functools import partial
 import numpy as np
 import torch
 
+from routelab.config.base import flatten
 from routelab.config.decoding import Decoding
 from routelab.config.run import RunSettings
 from routelab.engines.catalogue import engine_for
 from routelab.engines.crowding import CONTEXT_BYTES, release_memory
 from routelab.engines.precision import matmul_precision
 from routelab.errors import InputError
+from routelab.evaluation.policy_files import starting_policy
 from routelab.evaluation.solving import SAMPLES_AT_ONCE, solve
 from routelab.instances.generators import generate
 from routelab.instances.types import Instances
@@ -30,12 +33,15 @@ from routelab.training.trainer import Trainer
 STEPS = 4  # the cuda engine has built its graphs by then
 MOST_SOLVED = 1024  # instances in a sample
 MOST_TIMED = 30  # calls of one kind of work
+# These change neither a shape nor the time of a step. Nor does any setting that is a real number.
+_SHAPELESS = {"preset", "model.checkpoint", "validation.seed", "validation.points"}
+_SHAPELESS |= {f"train.{name}" for name in ("schedule", "milestones", "warmup_steps", "rollout_epochs")}
 
 
 @dataclass(frozen=True)
 class Footprint:
     start_seconds: float  # that the first steps take beyond later ones, for compiling and capturing
-    step_seconds: dict[int, float]  # by size of the instances: the smallest and the largest
+    instance_seconds: dict[int, float]  # of training, by size: the smallest and the largest
     validation_seconds: float  # for one instance
     challenge_seconds: float  # for one instance, solved greedily; 0 without the rollout baseline
     gpu_memory: int  # bytes
@@ -43,17 +49,17 @@ class Footprint:
     def run_seconds(self, settings: RunSettings) -> float:
         """Of training and validation, for a run that may differ from the measured one in its budget."""
         train, validation = settings.train, settings.validation
-        steps = (settings.instance_budget or 0) / train.batch_size
-        if not (steps or settings.budget.seconds):
+        instances = settings.instance_budget or 0
+        if not (self.instance_seconds and (instances or settings.budget.seconds)):
             return self.validation_seconds * validation.instances
         validating = self.validation_seconds * validation.instances * (validation.points + 1)
         if settings.budget.seconds:
             return settings.budget.seconds + validating
         # Each challenge solves the set with the policy, and after a win a new set with the copy.
         challenges = 2 * (train.rollout_epochs - 1) * train.rollout_instances * self.challenge_seconds
-        sizes, seconds = np.log(sorted(self.step_seconds.items())).T
-        step = np.exp(np.interp(np.log(_training_sizes(settings)), sizes, seconds)).mean()
-        return float(self.start_seconds + steps * step + challenges + validating)
+        sizes, seconds = np.log(sorted(self.instance_seconds.items())).T
+        each = np.exp(np.interp(np.log(_training_sizes(settings)), sizes, seconds)).mean()
+        return float(self.start_seconds + instances * each + challenges + validating)
 
 
 def measure(settings: RunSettings, device: str, seconds: float) -> Footprint:
@@ -65,8 +71,9 @@ def measure(settings: RunSettings, device: str, seconds: float) -> Footprint:
     sizes, start, steps = trained_sizes(settings), 0.0, dict[int, float]()
     with matmul_precision(settings.train.precision, device):
         for size in sizes:
-            start, steps[size] = _step_seconds(at_size(settings, size), device, 0.7 * seconds / len(sizes))
-    policy = Trainer(at_size(settings), 0, torch.device(device)).policy
+            start, step = _step_seconds(at_size(settings, size), device, 0.7 * seconds / len(sizes))
+            steps[size] = step / settings.train.batch_size
+    policy = starting_policy(settings, 0).to(device)
 
     def solving(decoding: Decoding, count: int) -> float:
         instances = generate(settings.problem, 0, "footprint", 0, min(count, MOST_SOLVED))
@@ -77,6 +84,14 @@ def measure(settings: RunSettings, device: str, seconds: float) -> Footprint:
     challenge = solving(Decoding(decode="greedy"), train.rollout_instances) if has_challenges else 0.0
     memory = torch.cuda.max_memory_reserved(device) + CONTEXT_BYTES if on_gpu else 0
     return Footprint(start, steps, validation, challenge, memory)
+
+
+def workload(settings: RunSettings) -> str:
+    """Equal for runs that one footprint serves."""
+    values = flatten(settings.model_dump(exclude={"budget"})).items()
+    shape = {name: value for name, value in values if name not in _SHAPELESS and not isinstance(value, float)}
+    plugins = [plugin.digest for plugin in settings.registry.plugins]
+    return json.dumps([shape, trained_sizes(settings), plugins], sort_keys=True)
 
 
 def peak_gpu_memory(settings: RunSettings, device: str = "cuda") -> int:
@@ -93,17 +108,27 @@ def solving_seconds(
     policy: Policy, instances: Instances, decoding: Decoding, engine: str, seconds: float
 ) -> float:
     """For one instance, from ever larger samples until one takes a good part of `seconds`."""
-    once, size, device = decoding.model_copy(update={"augment": 1}), 1, policy.device
-    if device.type == "cuda":  # one instance takes a GPU as long as a microbatch, and it compiles at first
+    once, device = decoding.model_copy(update={"augment": 1}), policy.device
+    with torch.no_grad():
         count = decoded_trajectories(decoding, instances.nodes)
-        with torch.no_grad():
-            size = engine_for(policy, engine).microbatch_size(policy.settings, instances.nodes, count, device)
-        solve(policy, instances[:size], once, engine=engine)
-    while True:
-        took = _timed(partial(solve, policy, instances[:size], once, engine=engine), device)
-        if took > seconds / 4 or size >= len(instances):
-            return decoding.augment * took / min(size, len(instances))
-        size *= 4
+        microbatch = engine_for(policy, engine).microbatch_size(
+            policy.settings, instances.nodes, count, device
+        )
+
+    def timed(size: int) -> float:
+        return _timed(partial(solve, policy, instances[:size], once, engine=engine), device)
+
+    # One instance takes a GPU as long as a microbatch.
+    size = first_size = min(len(instances), microbatch if device.type == "cuda" else 1)
+    first = took = min(timed(size), timed(size))  # the very first call compiles, and grows buffers
+    while took < seconds / 3 and size < len(instances):
+        size = min(4 * size, len(instances))
+        took = timed(size)
+    each = took / size
+    if first_size < size < microbatch:  # a whole microbatch shares the fixed cost of its moves more widely
+        marginal = min(each, max(each / 2, (took - first) / (size - first_size)))
+        each = marginal + (each - marginal) * size / min(microbatch, len(instances))
+    return decoding.augment * each
 
 
 def decoded_trajectories(decoding: Decoding, size: int) -> int:
@@ -168,7 +193,7 @@ def _step_seconds(settings: RunSettings, device: str, seconds: float) -> tuple[f
     later = [_timed(trainer.step, trainer.device)]
     while sum(later) < seconds and len(later) < MOST_TIMED:
         later.append(_timed(trainer.step, trainer.device))
-    step = statistics.median(later)
+    step = statistics.fmean(later)  # some optimisers work longer every few steps
     update = min(step, _timed(trainer.optimiser.step, trainer.device)) if microbatches > 1 else 0
     return max(0, sum(first) - len(first) * step), (step - update) * microbatches + update
 

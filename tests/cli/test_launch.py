@@ -136,6 +136,7 @@ def test_dry_run_lists_what_differs_and_writes_nothing(routelab):
         "launch", "tiny.yaml", "--dry-run", "--estimate", "--set", "factors.model.regret=[on]"
     )
     assert code == 0
+    assert re.search(r"Timing .*\(1 of 1\)", output) and "References of uniform:cvrp6" in output
     assert re.search(r"About \d+ s on this machine.* needs about \d+\.\d GB", output)
     assert re.search(
         r"regret=on +model.regret: on +2 waiting", routelab("launch", "tiny.yaml", "--dry-run")[1]
