@@ -29,8 +29,8 @@ lint: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# A CUDA build of torch brings its own Triton. Beside a CPU build, the kernels' tests need this one.
+# A CUDA build of torch brings its own Triton. Beside a CPU build, the kernels' tests need the one that torch 2.13 pins.
 .venv/testable: .venv/installed
 	[ $$(uname) != Linux ] || $(BIN)/python -c 'import triton' 2>/dev/null \
-		|| $(BIN)/python -m pip install --quiet triton==3.6.0
+		|| $(BIN)/python -m pip install --quiet triton==3.7.1
 	touch $@

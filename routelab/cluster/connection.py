@@ -135,7 +135,8 @@ def _without_monitoring() -> Iterator[None]:
     from ray._private.node import Node as RayNode
 
     starters = ("start_monitor", "start_api_server", "start_log_monitor")
-    with patch.multiple(RayNode, **dict.fromkeys(starters, lambda *arguments, **options: None)):
+    skipped: dict[str, Any] = dict.fromkeys(starters, lambda *arguments, **options: None)
+    with patch.multiple(RayNode, **skipped):
         yield
 
 

@@ -104,12 +104,13 @@ def _examined(runs: list[RunSettings], device: str, notice: Notice) -> list[Find
         for node in working_nodes()
         if node["Resources"].get("GPU")
     }
-    findings, said = [], set()
+    findings, said = list[Finding](), set[str]()
     for node_id in cards.values():
         answers = on_node(_findings, node_id, kinds, device, gpus=1)
         if not ray.wait([answers], timeout=QUIET_WAIT_SECONDS)[0]:
             notice("waiting for the cluster to free a GPU")
-        for answer in map(ray.get, answers):
+        for reference in answers:
+            answer: Finding | str | None = ray.get(reference)
             if isinstance(answer, Finding):
                 findings.append(answer)
             elif answer and answer not in said:
@@ -134,4 +135,4 @@ def _findings(runs: list[RunSettings], device: str) -> Iterator[Finding | str | 
             except CrowdedGpuError as error:
                 yield f"waiting for room: {error}"
                 wait_for_room(device)
-        yield Finding(found.footprint and found.footprint.gpu_memory, found.notice, found.is_right)
+        yield Finding(found.footprint.gpu_memory if found.footprint else None, found.notice, found.is_right)

@@ -45,7 +45,7 @@ def run_keys(settings: RunSettings, seeds: list[int], resources: Resources | Non
     """Names and paths stay out of a key: an input file enters by its content."""
     decisive = _decisive(settings, RunSettings(), _FIRST_RUN_SETTINGS, exclude={"preset"})
     if digests := _plugin_digests(settings):
-        from routelab.study.revisions import revised_behaviour  # it needs torch, as plug-ins do
+        from routelab.study.smoke_test import revised_behaviour  # it needs torch, as plug-ins do
 
         decisive |= digests | dict.fromkeys(revised_behaviour(settings), "revised")
     if settings.model.checkpoint:

@@ -1,6 +1,7 @@
 """Trains an arm with plug-ins for a few tiny steps, so that a mistake shows before any trial starts."""
 
 import tempfile
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,14 +17,17 @@ from routelab.config.run import RunSettings
 from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy, save_policy
 from routelab.evaluation.solving import solve
-from routelab.instances.generators import generate
+from routelab.instances.generators import generate, has_own_units
 from routelab.problems.base import Batch
 from routelab.study.part_checks import INSTANCES, SIZE, TRAJECTORIES, check_part
+from routelab.study.revisions import revisions_in
 from routelab.training.checkpoints import Checkpoints
 from routelab.training.trainer import Trainer
 
 STEPS = 10  # in the budget, so that a part which follows the progress sees it move
 TOLERANCE = 5e-3  # of the gradient's norm
+
+_revisions: dict[tuple[str, Registry], list[str]] = {}  # by the settings of a first step on plain
 
 
 def tiny(settings: RunSettings) -> RunSettings:
@@ -43,6 +47,17 @@ def smoke_test(settings: RunSettings, device: str = "cpu") -> str:
     if settings.engine == "cuda" and device == "cpu":  # its worker tries it on the GPU
         settings = settings.changed({"engine": "auto"})
     return _smoke_test(tiny(settings).model_dump_json(), settings.registry, device)
+
+
+def revised_behaviour(settings: RunSettings) -> list[str]:
+    """For the run's key. The smoke test has usually seen it in its own first step."""
+    plain = tiny(settings).changed({"engine": "plain"})
+    if settings.registry.find("optimiser", settings.train.optimiser).plugin:  # it may fix a rate of its own
+        plain = plain.changed({"train": {"lr": settings.train.lr}})
+    if (key := (plain.model_dump_json(), plain.registry)) not in _revisions:
+        with suppress(Exception):  # a search may propose such settings, and their run will say what is wrong
+            _first_step(plain, torch.device("cpu"))
+    return ["units of its own"] * has_own_units(settings.problem) + _revisions.setdefault(key, [])
 
 
 @lru_cache(maxsize=1024)
@@ -72,15 +87,22 @@ def _step(trainer: Trainer) -> Tensor:
     return torch.cat([trainer.gradient, trainer.gradient.new_tensor([loss])])
 
 
+def _first_step(plain: RunSettings, device: torch.device) -> Tensor:
+    trainer = Trainer(plain, 0, device)
+    outcome = _step(trainer)
+    _revisions.setdefault((plain.model_dump_json(), plain.registry), revisions_in(trainer))
+    return outcome
+
+
 def _agree(first: Tensor, second: Tensor) -> bool:
     return bool((first - second).norm() <= TOLERANCE * first.norm() + 1e-5)
 
 
 def _check_agreement(trainer: Trainer, plain: RunSettings) -> None:
-    expected = _step(Trainer(plain, 0, trainer.device))
+    expected = _first_step(plain, trainer.device)
     if _agree(expected, _step(trainer)):
         return
-    if not _agree(expected, _step(Trainer(plain, 0, trainer.device))):
+    if not _agree(expected, _first_step(plain, trainer.device)):
         raise InputError(
             "one seed gives different steps; draw random numbers from torch's or NumPy's global generator,"
             " which each step seeds"
