@@ -30,7 +30,7 @@ def train(
     from routelab.study.plan import plan_run
     from routelab.study.run_files import check_run_folder
 
-    job, folder = plan_run(run, overrides or [], seed), RunFolder(out.resolve())
+    job, folder = plan_run(run, overrides or [], seed, _note), RunFolder(out.resolve())
     device = choose_device("auto", job.settings.engine, _note)
     with owning(folder.path):
         check_run_folder(folder, job)

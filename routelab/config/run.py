@@ -111,8 +111,8 @@ class ModelSettings(PartSettings):
     """Encoder layers."""
     feed_forward: Count = Field(default=512, ge=1, le=16384)
     """Hidden width of an encoder layer, and of the mlp glimpse."""
-    norm: Literal["instance", "batch", "none"] = "instance"
-    """The encoder's normalisation."""
+    norm: Literal["instance", "batch", "batch_no_track", "none"] = "instance"
+    """The encoder's normalisation. batch_no_track scores each test set by that set's own statistics."""
     attention_bias: bool = True
     """Whether attention outputs have a bias."""
     query_bias: bool = False

@@ -282,7 +282,7 @@ def _completed(tool: str, ours: Weights, told: dict[str, Any], assume: Mapping[s
     """Adds what the weights' shapes tell, and assumes the rest. None in `told` is not told."""
     inner, width = ours["decoder.key.weight"].shape
     statistics = [name for name in ours if name.endswith("running_mean")]
-    norms = ("batch",) if statistics else ("instance",)
+    norms = ("batch",) if statistics else ("instance", "batch_no_track")
     choices = {
         "problem": _problems_by_shape(ours),
         "norm": norms if "encoder.layers.0.attention_norm.weight" in ours else ("none",),
@@ -297,8 +297,11 @@ def _completed(tool: str, ours: Weights, told: dict[str, Any], assume: Mapping[s
     assumed += ["query"] * ("query" in told)
     if settings["heads"] < 1 or inner % settings["heads"]:
         raise ValueError(f"{settings['heads']} heads do not divide their width of {inner}")
-    for name in statistics:
-        ours.setdefault(name.replace("running_mean", "num_batches_tracked"), torch.tensor(0))
+    if settings["norm"].startswith("batch"):
+        for norm in [name.removesuffix("weight") for name in ours if name.endswith("_norm.weight")]:
+            ours.setdefault(f"{norm}running_mean", torch.zeros(width))
+            ours.setdefault(f"{norm}running_var", torch.ones(width))
+            ours.setdefault(f"{norm}num_batches_tracked", torch.tensor(0))
     settings |= {
         "query": "+".join(term for term in ("q1", "q2", "q_last") if f"decoder.{term}.weight" in ours),
         "regret": "decoder.regret_token" in ours,

@@ -63,9 +63,15 @@ def load_policy(
     for key, value in assume.items():
         if found[key] != value:
             raise InputError(f"{path}: the file shows that its {key} is {found[key]}, not {value}")
-    if notify and (unsaid := [f"{key}={found[key]}" for key in assumed if key not in assume]):
-        notify(f"{path}: assumed {', '.join(unsaid)}, which the file does not tell")
+    if notify and (unsaid := [key for key in assumed if key not in assume]):
+        notify(_assumptions(path, unsaid, found))
     return policy
+
+
+def _assumptions(path: Path, keys: list[str], values: Mapping[str, object]) -> str:
+    return (
+        f"{path}: assumed {', '.join(f'{key}={values[key]}' for key in keys)}, which the file does not tell"
+    )
 
 
 def _open_policy(path: Path, registry: Registry, assume: Mapping[str, Any]) -> tuple[Policy, list[str]]:
@@ -119,14 +125,18 @@ def _check_parts(contents: dict[str, Any], path: Path, registry: Registry) -> No
             )
 
 
-def starting_policy(settings: RunSettings, seed: int) -> Policy:
+def starting_policy(
+    settings: RunSettings, seed: int, notify: Callable[[str], object] | None = None
+) -> Policy:
     """A new policy, with the weights of `model.checkpoint` if that is set."""
     policy = Policy(settings.problem.name, settings.model, seed, settings.problem.options)
     if settings.model.checkpoint is None:
         return policy
     path = Path(settings.model.checkpoint)
     said = settings.model.model_dump() | {"problem": settings.problem.name}
-    stored, _ = _open_policy(path, settings.registry, said)
+    stored, assumed = _open_policy(path, settings.registry, said)
+    if notify and assumed:
+        notify(_assumptions(path, assumed, said))
     if not settings.registry.share_rules(stored.problem_name, settings.problem.name):
         raise InputError(
             f"{path}: a {stored.problem_name} policy, but problem.name is {settings.problem.name}"

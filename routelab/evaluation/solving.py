@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from routelab.engines.precision import matmul_precision
 from routelab.engines.rollout import roll_out
 from routelab.errors import InputError, RunError
 from routelab.evaluation.beam import beam_search
+from routelab.evaluation.set_statistics import MAX_NODES, statistics_of
 from routelab.instances.types import Instances
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
@@ -61,23 +63,34 @@ def solve(
 
     paths = np.zeros((len(instances), policy.problem.max_moves(instances.nodes) + 1), np.int64)
     start = 0
-    while start < len(instances):
-        part = instances[start : start + batch_size]
-        numbers = range(first_number + start, first_number + start + len(part))
-        try:
-            _keep_shortest(runner, policy, part, decoding, seed, numbers, paths[start : start + len(part)])
-            start += len(part)
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-            if len(part) == 1:
-                raise RunError(
-                    f"out of memory: {decoding.decode} does not fit for one instance of {part.nodes} nodes;"
-                    " decode with greedy, or with fewer samples or beams"
-                ) from error
-            batch_size = math.ceil(len(part) / 2)
+    with _normalised_for(policy, instances, decoding):
+        while start < len(instances):
+            part = instances[start : start + batch_size]
+            numbers = range(first_number + start, first_number + start + len(part))
+            try:
+                _keep_shortest(
+                    runner, policy, part, decoding, seed, numbers, paths[start : start + len(part)]
+                )
+                start += len(part)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(part) == 1:
+                    raise RunError(
+                        f"out of memory: {decoding.decode} does not fit for one instance of {part.nodes}"
+                        " nodes; decode with greedy, or with fewer samples or beams"
+                    ) from error
+                batch_size = math.ceil(len(part) / 2)
     tours = without_standstills(paths)
     return Solutions(tours, policy.problem.check(instances, tours))
+
+
+def _normalised_for(policy: Policy, instances: Instances, decoding: Decoding) -> AbstractContextManager[None]:
+    if policy.settings.norm != "batch_no_track":
+        return nullcontext()
+    sample = Batch.of(instances[: max(1, MAX_NODES // (instances.nodes * decoding.augment))], policy.device)
+    views = [sample._replace(coordinates=_reflected(sample.coordinates, s)) for s in range(decoding.augment)]
+    return statistics_of(policy, views)
 
 
 def _keep_shortest(

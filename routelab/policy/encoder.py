@@ -111,7 +111,7 @@ class BatchNorm(nn.BatchNorm1d):
         return torch.addcmul(self.bias, centred, torch.rsqrt(variance + self.eps) * self.weight)
 
 
-_NORMS = {"instance": InstanceNorm, "batch": BatchNorm, "none": nn.Identity}
+_NORMS = {"instance": InstanceNorm, "batch": BatchNorm, "batch_no_track": BatchNorm, "none": nn.Identity}
 
 
 def attend(attention: nn.Module, nodes: Tensor, features: Tensor | None) -> Tensor:

@@ -1,7 +1,7 @@
 """A study as a checked list of runs. It writes nothing. Only checkpoints and plug-ins need torch."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -206,10 +206,9 @@ def plan_study(path: Path | Mapping[str, Any], overrides: Sequence[str] = ()) ->
     """Raises InputError for anything that would otherwise stop the study later."""
     study = load_study(path, overrides, _read_architecture)
     registry = study.control.settings.registry
-    for arm in study.arms:
-        _check_checkpoint(arm)
+    assumptions = [text for arm in study.arms for text in _check_checkpoint(arm)]
     tests: dict[str, ScoringSettings] = {}
-    notices = study.notices + _budget_notices(study.arms)
+    notices = [*study.notices, *dict.fromkeys(assumptions), *_budget_notices(study.arms)]
     variants = [*study.arms, *(study.search.variants() if study.search else ())]
     for policy in sorted({arm.settings.model.policy for arm in variants if _smoke_test(arm)}):
         notices.append(f"the policy {policy} runs on the plain engine, which is slower")
@@ -277,9 +276,16 @@ def _jobs(arms: list[Arm], study: Study, tests: dict[str, ScoringSettings]) -> l
     return [job for same_seed in zip(*map(jobs_of, arms), strict=True) for job in same_seed]
 
 
-def plan_run(path: Path | None, overrides: Sequence[str] = (), seed: int = 0) -> Job:
+def plan_run(
+    path: Path | None,
+    overrides: Sequence[str] = (),
+    seed: int = 0,
+    notify: Callable[[str], object] | None = None,
+) -> Job:
     arm = load_run(path, overrides, _read_architecture)
-    _check_checkpoint(arm)
+    for text in _check_checkpoint(arm):
+        if notify:
+            notify(text)
     _smoke_test(arm)
     return Job(run_key(arm.settings, seed), arm.name, seed, arm.settings)
 
@@ -318,12 +324,15 @@ def _smoke_test(arm: Arm) -> bool:
     return smoke_test(settings) == "plain" != settings.engine
 
 
-def _check_checkpoint(arm: Arm) -> None:
+def _check_checkpoint(arm: Arm) -> list[str]:
+    """Returns what the arm assumes of another tool's checkpoint."""
     if arm.settings.model.checkpoint is None:
-        return
+        return []
     from routelab.evaluation.policy_files import starting_policy
 
+    assumptions: list[str] = []
     try:
-        starting_policy(arm.settings, seed=0)
+        starting_policy(arm.settings, 0, assumptions.append)
     except InputError as error:
         raise arm.given.error(("model", "checkpoint"), str(error)) from None
+    return [f"{text}; the run's settings can say otherwise" for text in assumptions]
