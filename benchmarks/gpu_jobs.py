@@ -1,12 +1,15 @@
 """One job of benchmarks/gpu.py."""
 
 import argparse
+import math
 import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 
 import pytest
@@ -19,7 +22,6 @@ from routelab.config.presets import resolve_run
 from routelab.engines.cuda import launching
 from routelab.engines.cuda.engine import CudaEngine
 from routelab.engines.precision import matmul_precision
-from routelab.errors import InputError
 from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate, standard_set
@@ -28,22 +30,49 @@ from routelab.training.footprint import STEPS, peak_gpu_memory
 from routelab.training.loop import train
 from routelab.training.trainer import Trainer
 
+PRECISIONS = ("float32", "bfloat16")
 PUBLISHED_CVRP20 = 6.17  # POMO, from all starts and without augmentation
 # The gradient's relative error, and the share of moves that differ. A wrong kernel is far past these.
 TOLERANCES = {"float32": (2e-3, 1e-3), "tf32": (0.05, 0.2), "bfloat16": (0.1, 0.5)}
+# Rows, columns, channels, warps, stages and programs, for `tune`.
+ATTENTION = [(64, 128, 16, 4, 1), (32, 128, 16, 2, 1), (16, 128, 16, 1, 1), (128, 128, 16, 8, 1)]
+ATTENTION += [(128, 128, 16, 4, 1), (64, 64, 16, 4, 2), (32, 128, 16, 4, 1), (128, 32, 16, 4, 2)]
+LINEAR = [(64, 64, 64, 4, 2), (64, 64, 32, 4, 3), (64, 128, 32, 4, 3), (128, 128, 32, 8, 3)]
+LINEAR += [(64, 64, 128, 4, 1), (128, 64, 64, 8, 2), (32, 64, 64, 4, 3), (64, 64, 64, 4, 4)]
+CANDIDATES = {
+    "attend": ATTENTION,
+    "choose": [
+        (32, 128, 128, 4, 1), (32, 128, 64, 4, 2), (16, 128, 128, 4, 1), (64, 128, 128, 4, 1),
+        (64, 128, 128, 8, 1), (32, 128, 128, 8, 1), (16, 128, 32, 2, 2), (16, 128, 32, 4, 3),
+    ],
+    "pointer_gradients": [
+        (64, 128, 128, 8, 2, 512), (32, 128, 64, 4, 2, 1024), (64, 128, 128, 8, 1, 256),
+        (32, 128, 128, 8, 2, 512), (64, 128, 64, 4, 1, 1024), (64, 128, 64, 8, 3, 1024),
+        (32, 128, 128, 8, 3, 128), (16, 128, 128, 4, 2, 1024),
+    ],
+    "attention_gradients": [
+        (64, 128, 16, 4, 1, 2048), (64, 128, 16, 4, 3, 2048), (32, 128, 16, 4, 1, 2048),
+        (128, 128, 16, 8, 1, 2048), (64, 64, 16, 4, 1, 4096), (32, 128, 16, 2, 1, 4096),
+        (64, 128, 16, 4, 2, 4096), (16, 128, 16, 1, 1, 4096),
+    ],
+    "self_attend": ATTENTION,
+    "self_attention_gradients": [*ATTENTION[:2], (32, 64, 16, 4, 1), ATTENTION[3], *ATTENTION[5:7]],
+    "linear": LINEAR,
+    "linear_gradients": LINEAR,
+}  # fmt: skip
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("job")
 parser.add_argument("--tiny", action="store_true", help="toy sizes on a CPU; the figures mean nothing")
 parser.add_argument("--no-graphs", action="store_true")
 parser.add_argument("--no-compile", action="store_true", help="leaves the problem's step uncompiled")
-parser.add_argument("--dot", default="tf32x3", help="the kernels' products in float32: --dot=bf16x3")
+parser.add_argument("--policies", type=Path, help="a folder of trained policies to time: cvrp100.pt, ...")
 parser.add_argument("--learn-seconds", type=float, default=100)
 OPTIONS = parser.parse_args()
 TINY = OPTIONS.tiny
 DEVICE = torch.device("cpu" if TINY else "cuda")
-CudaEngine.replays, CudaEngine.compiles_rules = not OPTIONS.no_graphs, not OPTIONS.no_compile
-launching.DOTS["float32"] = OPTIONS.dot
+CudaEngine.replays = not OPTIONS.no_graphs
+CudaEngine.calls_before_compiling = math.inf if OPTIONS.no_compile else 0
 
 
 def on_device():
@@ -68,6 +97,8 @@ def settings_of(workload, engine="cuda", **changes):
 
 def trainer_of(workload, engine="cuda", precision="float32"):
     trainer = Trainer(settings_of(workload, engine, train={"precision": precision}), 0, DEVICE)
+    if OPTIONS.policies:
+        trainer.policy.load_state_dict(load_policy(OPTIONS.policies / f"{workload}.pt").state_dict())
     if trainer.settings.train.baseline == "rollout":  # past the warm-up, and between challenges
         trainer.instances_seen = trainer.instance_budget // 2
         trainer.baseline.epoch = trainer.settings.train.rollout_epochs // 2
@@ -84,11 +115,14 @@ def durations(work, seconds):
     return times
 
 
-def warm_up(trainer):
-    started = time.perf_counter()
-    for _ in range(STEPS):
+def step(trainer):
+    with matmul_precision(trainer.settings.train.precision, DEVICE.type):
         trainer.step()
-    return time.perf_counter() - started
+
+
+def warm_up(trainer):
+    for _ in range(STEPS):
+        step(trainer)
 
 
 def machine():
@@ -113,7 +147,6 @@ def tests():
 
 def replays():
     """Captures every baseline, and microbatches of two sizes. The parity jobs cover the compiled rules."""
-    CudaEngine.compiles_rules = False
     run_tests("tests/engines/test_cuda.py", "-k", "replayed and regret" if TINY else "replay")
 
 
@@ -175,19 +208,38 @@ def large_parity():
         assert abs(ours.mean() / theirs.mean() - 1) < 0.02
 
 
-def timing(workload):
-    precisions = ["float32", "tf32", "bfloat16"] if workload == "cvrp100" else ["float32"]
-    for engine, precision in [("plain", "float32"), *(("cuda", precision) for precision in precisions)]:
-        with matmul_precision(precision, DEVICE.type):
-            trainer = trainer_of(workload, engine, precision)
-            start = warm_up(trainer)
-            times = durations(trainer.step, 1.5)
-        step = statistics.median(times)
-        if engine == "plain":
-            reference = step
-        spread = f"{1e3 * min(times):.2f} to {1e3 * max(times):.2f} over {len(times)}"
-        print(f"{engine} {precision}: {1e3 * step:.2f} ms a step ({spread})", end=", ")
-        print(f"{reference / step:.1f} times plain; first {STEPS} steps {start:.1f} s")
+def take_turn(prepare, case, barrier, lock, results):
+    with on_device():
+        try:
+            measure = prepare(*case)
+        finally:
+            barrier.wait()
+        with lock:
+            results[case] = measure()
+
+
+def in_turn(prepare, cases):
+    """Each case compiles in a process of its own, beside the others. Then each has the card to itself."""
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager:
+        shared = (spawn.Barrier(len(cases)), spawn.Lock(), results := manager.dict())
+        run_processes(take_turn, [(prepare, case, *shared) for case in cases])
+        return {case: results[case] for case in cases if case in results}
+
+
+def timed_steps(workload, engine, precision):
+    trainer = trainer_of(workload, engine, precision)
+    warm_up(trainer)
+    return lambda: durations(partial(step, trainer), 0.7)
+
+
+def timing(*workloads):
+    ways = [("plain", "float32"), ("cuda", "float32"), ("cuda", "bfloat16")]
+    times = in_turn(timed_steps, cases := [(workload, *way) for workload in workloads for way in ways])
+    for case, own in times.items():
+        spread = f"{1e3 * min(own):.2f} to {1e3 * max(own):.2f} over {len(own)}"
+        print(*case, f"{1e3 * statistics.mean(own):.2f} ms a step ({spread})")
+    assert len(times) == len(cases)
 
 
 def evaluation_timing():
@@ -204,6 +256,16 @@ def evaluation_timing():
         )
 
 
+def run_processes(target, arguments):
+    """Side by side. Returns whether all succeeded."""
+    runs = [multiprocessing.get_context("spawn").Process(target=target, args=each) for each in arguments]
+    for run in runs:
+        run.start()
+    for run in runs:
+        run.join()
+    return not any(run.exitcode for run in runs)
+
+
 def packed_run(number, barrier, rates):
     """All run together, and then the first runs alone."""
     with on_device():
@@ -218,12 +280,7 @@ def packed_run(number, barrier, rates):
 def packed():
     spawn, count = multiprocessing.get_context("spawn"), 2 if TINY else 4
     barrier, rates = spawn.Barrier(count), spawn.Array("d", count + 1)
-    runs = [spawn.Process(target=packed_run, args=(number, barrier, rates)) for number in range(count)]
-    for run in runs:
-        run.start()
-    for run in runs:
-        run.join()
-    assert not any(run.exitcode for run in runs)
+    assert run_processes(packed_run, [(number, barrier, rates) for number in range(count)])
     print(f"CVRP20 instances/s: {rates[count]:.0f} alone, {sum(rates[:count]):.0f} in {count} runs together")
     if not TINY:
         print(f"one run needs {peak_gpu_memory(settings_of('cvrp20')) / 2**30:.2f} GiB")
@@ -258,30 +315,43 @@ def kernel_times(trainer):
     return {event.key: (event.device_time_total / 1e3, event.count) for event in kernels}
 
 
-def profile(workload="cvrp100"):
-    trainer = trainer_of(workload)
+def profiled_step(workload, precision):
+    trainer = trainer_of(workload, precision=precision)
     warm_up(trainer)
-    times = kernel_times(trainer)
-    print(f"{sum(ms for ms, _ in times.values()):.2f} ms in {sum(n for _, n in times.values())} launches")
-    for name, (ms, count) in sorted(times.items(), key=lambda item: item[1], reverse=True)[:25]:
-        print(f"{ms:7.3f} ms {count:5} {name[:90]}")
+    return lambda: (statistics.mean(durations(trainer.step, 0.3)), kernel_times(trainer))
+
+
+def profile(*workloads):
+    cases = [(workload, precision) for workload in workloads for precision in PRECISIONS]
+    for case, (seconds, times) in in_turn(profiled_step, cases).items():
+        busy, launches = map(sum, zip((0, 0), *times.values(), strict=True))
+        print(*case, f"{1e3 * seconds:.2f} ms a step, {busy:.2f} of them in {launches} kernels")
+        for name, (ms, count) in sorted(times.items(), key=lambda item: item[1], reverse=True)[:30]:
+            print(f"{ms:7.3f} ms {count:5} {name[:150]}")
+
+
+def tiled_step(workload, precision, number):
+    """Tries one candidate for each kernel."""
+    CudaEngine.replays, CudaEngine.calls_before_compiling = False, math.inf
+    tried = {name: tilings[number % len(tilings)] for name, tilings in CANDIDATES.items()}
+    launching.TILINGS.update({name: (launching.Tiling(*tiling),) * 2 for name, tiling in tried.items()})
+    trainer = trainer_of(workload, precision=precision)
+    trainer.step()
+
+    def measure():
+        trainer.step()
+        times = kernel_times(trainer)
+        return [(name, precision, times.get(name, [0])[0], tiling) for name, tiling in tried.items()]
+
+    return measure
 
 
 def tune(workload="cvrp100"):
-    """Tries each tiling on all five kernels at once. The best for each belongs in launching.TILINGS."""
-    CudaEngine.replays = CudaEngine.compiles_rules = False
-    trainer, defaults = trainer_of(workload), dict(launching.TILINGS)
-    print("ms a step in", ", ".join(defaults))
-    tilings = [None, (16, 128, 32, 4, 1), (32, 128, 16, 4, 2), (32, 128, 64, 8, 2), (32, 32, 128, 2, 2)]
-    tilings += [(64, 32, 32, 4, 2), (64, 64, 64, 4, 1), (64, 128, 32, 8, 1), (128, 32, 128, 8, 2)]
-    for tiling in tilings[: 2 if TINY else None]:
-        launching.TILINGS.update(dict.fromkeys(defaults, launching.Tiling(*tiling)) if tiling else defaults)
-        try:
-            trainer.step()
-            times = kernel_times(trainer)
-            print(tiling or "defaults", *(f"{times.get(name, [0])[0]:.2f}" for name in defaults))
-        except InputError as error:
-            print(tiling, error)
+    """The best tiling for each kernel belongs in launching.TILINGS."""
+    numbers = range(1 if TINY else max(map(len, CANDIDATES.values())))
+    results = in_turn(tiled_step, [(workload, each, number) for each in PRECISIONS for number in numbers])
+    for key, rows in groupby(sorted(chain(*results.values())), key=lambda row: row[:2]):
+        print(*key, *(f"{tiling} {ms:.3f}" for _, _, ms, tiling in rows))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ or making one from host data during a capture is an error.
 """
 
 from contextlib import contextmanager, nullcontext
-from functools import cache, partial
+from functools import cache, partial, partialmethod
 
 import numpy as np
 import pytest
@@ -120,6 +120,25 @@ def patch_tensor(patch_original, tensor, scope):
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
 
+def widened(handle):
+    """The interpreter keeps a bfloat16 as its bits, and would multiply those."""
+    if handle.dtype.scalar != tl.bfloat16:
+        return handle
+    return interpreter.TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+
+def cast(builder, cast_original, handle, kind):
+    """To the nearest bfloat16, as a card rounds."""
+    if kind.scalar != tl.bfloat16:
+        return cast_original(builder, widened(handle), kind)
+    rounded = torch.tensor(handle.data).bfloat16().view(torch.uint16)
+    return interpreter.TensorHandle(rounded.numpy(), tl.bfloat16)
+
+
+def multiply(builder, dot_original, left, right, *rest):
+    return dot_original(builder, widened(left), widened(right), *rest)
+
+
 @contextmanager
 def simulated_gpu(inductor=False):
     """Without `inductor`, the rules are traced for compiling, and the trace is run."""
@@ -131,6 +150,9 @@ def simulated_gpu(inductor=False):
         patch.setattr(
             interpreter, "_patch_lang_tensor", partial(patch_tensor, interpreter._patch_lang_tensor)
         )
+        builder = interpreter.InterpreterBuilder
+        patch.setattr(builder, "cast_impl", partialmethod(cast, builder.cast_impl))
+        patch.setattr(builder, "create_dot", partialmethod(multiply, builder.create_dot))
         if not inductor:
             patch.setattr(torch._inductor, "compile", lambda traced, examples, options: traced)
         yield

@@ -104,10 +104,11 @@ def policy_and_instances(settings, device, count=2):
     ],
     ids=str,
 )
-def test_replayed_steps_follow_the_plain_engine(gpu, changes):
+def test_replayed_steps_follow_the_plain_engine(gpu, monkeypatch, changes):
+    monkeypatch.setattr(engine.CudaEngine, "calls_before_compiling", 0)
     plain, fast = (Trainer(tiny(engine=name, **changes), 0, gpu) for name in ("plain", "cuda"))
-    # Each kind of step runs as it is, compiled, captured, and then replayed with new inputs.
-    for _ in range(8 if fast.settings.train.baseline == "rollout" else 4):
+    # Each kind of step runs as it is, is captured, and then replayed with new inputs.
+    for _ in range(8 if fast.settings.train.baseline == "rollout" else 3):
         assert fast.step() == pytest.approx(plain.step(), rel=2e-3, abs=1e-4)
         assert (fast.gradient - plain.gradient).norm() <= 2e-3 * plain.gradient.norm()
     assert all(routine.recording for routine in fast.engine._routines.values())
@@ -157,8 +158,9 @@ def test_microbatches_of_two_sizes_replay_to_the_whole_gradient(gpu):
     ],
 )
 def test_several_tiles_give_the_plain_gradient(gpu, monkeypatch, size, trajectories, tile, model):
-    for name, tiling in launching.TILINGS.items():
-        monkeypatch.setitem(launching.TILINGS, name, tiling._replace(rows=16, actions=tile, channels=32))
+    for name, tilings in launching.TILINGS.items():
+        small = [tiling._replace(rows=16, columns=tile, channels=32) for tiling in tilings]
+        monkeypatch.setitem(launching.TILINGS, name, small)
     policy, instances = policy_and_instances(tiny(problem={"size": size}, model=model), gpu, 1)
     results, starts = [], range(trajectories)
     for name in ("plain", "cuda"):

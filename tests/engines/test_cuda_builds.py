@@ -97,7 +97,7 @@ def test_the_miscompiled_address_is_recognised():
 )
 def test_kernels_compile_within_shared_memory(monkeypatch, capability, case):
     built = built_kernels(monkeypatch, capability, **case)
-    assert len(built) == 7
+    assert len(built) == 11
     limit = SHARED_KIB[capability] if case.get("head_width", 16) > 64 else DESKTOP_SHARED_KIB
     for name, kernel in built.items():
         assert kernel.asm["cubin"] and kernel.metadata.shared <= 1024 * limit, name

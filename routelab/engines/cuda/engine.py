@@ -8,27 +8,28 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
-from triton import cdiv
 
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.config.run import ModelSettings
 from routelab.engines.base import Engine, Moves, RolloutPlan, check_ending
 from routelab.engines.cuda.compiling import compiled
+from routelab.engines.cuda.encoder import encode_layer
 from routelab.engines.cuda.graphs import Card, Loop, Recording
 from routelab.engines.cuda.launching import MAX_HEAD_WIDTH, padded
-from routelab.engines.cuda.moves import BLOCK, CudaMoves, View
-from routelab.engines.cuda.norm import AddAndNormalise
+from routelab.engines.cuda.moves import CudaMoves, View
+from routelab.engines.cuda.products import PARTS
 from routelab.engines.cuda.tiles import WORD_BITS, packed
 from routelab.engines.draws import KeyedDraws
-from routelab.engines.fusing import can_fold, is_stock
+from routelab.engines.fusing import can_fold
 from routelab.engines.memory import glimpse_floats, microbatch_bytes
 from routelab.engines.plain import PlainMoves
 from routelab.errors import InputError
 from routelab.policy.decoder import StepDecoder
-from routelab.policy.encoder import Encoder, EncoderLayer, InstanceNorm, attend
+from routelab.policy.encoder import Encoder
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
 
+BLOCK = 8  # moves between two looks at whether all tours have ended
 KEPT_ROUTINES = 2  # each holds its memory, and a batch's microbatches come in two sizes at most
 MICROBATCH_TRAJECTORIES = 2**17  # enough to fill a card; more would only take memory from runs that share it
 MICROBATCH_NODES = 2**17
@@ -38,7 +39,7 @@ UNREPLAYABLE = ("policy", "features", "encoder", "query_term", "glimpse", "logit
 
 @dataclass
 class _Routine:
-    """Work that is repeated. It runs as it is, then with compiled rules, and from then on as graphs."""
+    """Work that is repeated. It runs as it is, then as graphs, and in time with compiled rules."""
 
     calls: int = 0
     card: Card | None = None
@@ -48,7 +49,7 @@ class _Routine:
 
 
 def _view(policy: Policy, batch: Batch, state: Any) -> View:
-    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.nodes)
+    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
     return View(index.row, index.extra_row, index.extra_weights, packed(policy.rules.allowed(batch, state)))
 
 
@@ -59,8 +60,8 @@ def _step(policy: Policy, batch: Batch, state: Any, action: Tensor) -> tuple[Any
 
 class CudaEngine(Engine):
     name = "cuda"
-    # Switches for finding a fault or the source of a gain.
-    compiles_rules = True
+    # Compiling takes seconds for each shape, which a short run or a passing size would not earn back.
+    calls_before_compiling: float = 300
     replays = True
 
     def __init__(self, precision: str = "float32", registry: Registry = NO_PLUGINS) -> None:
@@ -72,24 +73,14 @@ class CudaEngine(Engine):
             self.replays = False
 
     def encode_layer(self, encoder: Encoder, features: Tensor, depth: int, nodes: Tensor) -> Tensor:
-        layer: Any = encoder.layers[depth]
-        norms = [layer.attention_norm, layer.feed_forward_norm] if is_stock(layer, EncoderLayer) else [None]
-        if not all(is_stock(norm, InstanceNorm) for norm in norms):
-            return super().encode_layer(encoder, features, depth, nodes)
-        first, second = layer.attention_norm, layer.feed_forward_norm
-        nodes = AddAndNormalise.apply(
-            nodes, attend(layer.attention, nodes, features), first.weight, first.bias
-        )
-        update = layer.contract(layer.expand(nodes).relu())
-        encoded: Tensor = AddAndNormalise.apply(nodes, update, second.weight, second.bias)
-        return encoded
+        return encode_layer(encoder.layers[depth], nodes, features, PARTS[self.precision])
 
     def moves(self, decoder: StepDecoder, nodes: Tensor, batch: Batch, plan: RolloutPlan) -> Moves:
         if not can_fold(decoder):
             return PlainMoves(decoder, nodes, batch, plan)
         if decoder.settings.head_width > MAX_HEAD_WIDTH:
             raise InputError(f"model.head_width: the cuda engine goes up to {MAX_HEAD_WIDTH}; choose plain")
-        return CudaMoves(decoder, nodes, batch, plan, self.precision)
+        return CudaMoves(decoder, nodes, batch, plan, PARTS[self.precision])
 
     def play(
         self, policy: Policy, batch: Batch, moves: Moves, state: Any, made: int, draws: KeyedDraws | None
@@ -105,26 +96,30 @@ class CudaEngine(Engine):
     ) -> Tensor:
         """Always returns max_moves in all, so that no shape depends on the tours."""
         count = moves.plan.max_moves - made
-        table = None if draws is None else draws.between(made, made + moves.capacity)
-        # Every block of moves starts from these tensors and writes its outcome back into them.
-        carried = tree_map(torch.clone, (state, _view(policy, batch, state)))
-        done = torch.zeros_like(moves.made, dtype=torch.bool)
-        step = self._step_function(policy, batch, carried[0])
+        table = None if draws is None else draws.between(made, made + count)
+        step = self._step_function(policy, batch, state)
+
+        def advance(state: Any, view: View, count: int) -> tuple[Any, View]:
+            for ahead in range(count):
+                state, view = step(batch, state, moves.choose_ahead(view, table, ahead))
+            moves.made.add_(count)
+            return state, view
+
+        # No tour ends before the blocks begin. Each starts from these tensors and writes back into them.
+        blocks = max(0, min(count, moves.plan.max_moves - batch.demand.shape[1])) // BLOCK
+        carried = tree_map(torch.clone, advance(state, _view(policy, batch, state), count - blocks * BLOCK))
+        done = policy.rules.finished(carried[0]).all()
 
         def block() -> None:
-            state, view = carried
-            for ahead in range(BLOCK):
-                state, view = step(batch, state, moves.choose_ahead(view, table, ahead))
-            for kept, new in zip(tree_leaves(carried), tree_leaves((state, view)), strict=True):
+            for kept, new in zip(tree_leaves(carried), tree_leaves(advance(*carried, BLOCK)), strict=True):
                 kept.copy_(new)
-            moves.made.add_(BLOCK)
-            done.copy_(policy.rules.finished(state).all())
+            done.copy_(policy.rules.finished(carried[0]).all())
 
-        least = max(policy.rules.min_moves(batch.nodes) - made, 1)
-        loop = Loop(least=cdiv(least, BLOCK), most=cdiv(count, BLOCK), done=done)
+        loop = Loop(blocks, done)
         check = partial(check_ending, policy, moves.dead_end, carried[0])
         if self._routine and self._routine.recording:
-            self._routine.recording.add_loop(loop, block)
+            if blocks:
+                self._routine.recording.add_loop(loop, block)
             if policy.settings.registry.find("problem", policy.problem_name).plugin:
                 self._routine.checks.append(check)
         else:
@@ -133,9 +128,8 @@ class CudaEngine(Engine):
         return moves.actions(count)
 
     def _step_function(self, policy: Policy, batch: Batch, state: Any) -> Callable[..., Any]:
-        """Compiling takes seconds for each shape, which only repeated work earns back."""
         step = partial(_step, policy)
-        if self._routine is None or not self.compiles_rules:
+        if self._routine is None or self._routine.calls <= self.calls_before_compiling:
             return step
         steps, action = self._routine.compiled_steps, _view(policy, batch, state).row
         if action.shape not in steps:
@@ -157,15 +151,16 @@ class CudaEngine(Engine):
             self._routine, self.recording = None, False
 
     def _run(self, routine: _Routine, work: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Tensor:
-        if routine.recording is None:
-            self._routine = routine if routine.calls > 1 else None
-            if not self.replays:
+        self._routine = routine
+        if not self.replays:
+            return work(*inputs)
+        if routine.calls in (1, self.calls_before_compiling + 1):
+            # A capture cannot compile. Autograd history left on the default stream would break it too.
+            routine.recording, routine.checks, routine.card = None, [], Card(inputs[0].device)
+            with routine.card.aside():
                 return work(*inputs)
-            routine.card = routine.card or Card(inputs[0].device)
-            # The first call too: autograd history left on the default stream would break the capture.
-            if routine.calls <= 2:
-                with routine.card.aside():
-                    return work(*inputs)
+        if routine.recording is None:
+            assert routine.card is not None
             routine.recording, self.recording = Recording(routine.card), True
             routine.recording.capture(work, inputs)
         result = routine.recording.replay(inputs)

@@ -1,6 +1,5 @@
 """Records work as a chain of CUDA graphs, in which a loop is one graph replayed until it is done."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -8,20 +7,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from routelab.garbage import collector_paused
+
 
 class Loop(NamedTuple):
-    least: int
     most: int
     done: Tensor | None = None  # a flag that each round sets in place
 
     def run(self, body: Callable[[], None]) -> None:
-        for turn in range(self.most):
-            if turn >= self.least and self.done:  # the only wait for the device
+        for _ in range(self.most):
+            if self.done:  # the only wait for the device
                 return
             body()
 
 
-ONCE = Loop(1, 1)
+ONCE = Loop(1)
 
 
 class Card:
@@ -37,9 +37,9 @@ class Card:
     def aside(self) -> Iterator[None]:
         """The default stream cannot be captured. Libraries set up their workspaces for each stream."""
         torch.cuda.synchronize(self.stream.device)
-        gc.collect()  # freeing an old graph during a capture would break it
         torch.cuda.empty_cache()
-        with torch.cuda.stream(self.stream):
+        # Freeing an old graph during a capture would break it.
+        with collector_paused(), torch.cuda.stream(self.stream):
             yield
         torch.cuda.synchronize(self.stream.device)
 

@@ -5,51 +5,67 @@ from typing import Any, NamedTuple
 
 import torch
 import triton
+from torch import Tensor
 
 from routelab.engines.cuda.tiles import WORD_BITS
 from routelab.errors import InputError
 
 MIN_SIDE = 16  # of a matrix product in Triton
 MAX_HEAD_WIDTH = 128  # wider heads overflow shared memory
-PROGRAMS = 2048  # the gradient pass splits records until it has about this many
-# tf32x3 keeps float32's accuracy with three passes through the tensor cores.
-DOTS = {"float32": "tf32x3", "tf32": "tf32", "bfloat16": "tf32"}
 
 
 class Tiling(NamedTuple):
     """Upper limits: small problems get smaller tiles."""
 
-    rows: int  # trajectories or records
-    actions: int
-    channels: int  # at a time; in the attention kernels, the widest head that gets all `actions`
+    rows: int  # trajectories, records or nodes
+    columns: int  # actions, keys or units
+    channels: int  # at a time; in the attention kernels, the widest head that gets all `columns`
     warps: int
     stages: int
+    programs: int = 0  # the gradient pass splits the records until it has about this many
+
+    def arguments(self) -> dict[str, int]:
+        sizes = {"ROWS": self.rows, "TILE": self.columns, "SPAN": self.channels, "programs": self.programs}
+        return sizes | {"num_warps": self.warps, "num_stages": self.stages}
 
 
+# For operands of one part and of two.
 TILINGS = {
-    "attend": Tiling(64, 64, 32, 4, 1),
-    "choose": Tiling(16, 128, 32, 4, 2),
-    "glimpse_gradients": Tiling(64, 32, 64, 4, 2),
-    "logit_key_gradients": Tiling(32, 64, 64, 4, 2),
-    "attention_gradients": Tiling(32, 128, 16, 4, 1),
+    "attend": (Tiling(64, 128, 16, 4, 1), Tiling(64, 128, 16, 4, 1)),
+    "choose": (Tiling(32, 128, 128, 4, 1), Tiling(32, 128, 64, 4, 2)),
+    "pointer_gradients": (Tiling(64, 128, 128, 8, 2, 512), Tiling(32, 128, 64, 4, 2, 1024)),
+    "attention_gradients": (Tiling(64, 128, 16, 4, 1, 2048), Tiling(64, 128, 16, 4, 1, 2048)),
+    "self_attend": (Tiling(64, 128, 16, 4, 1), Tiling(64, 128, 16, 4, 1)),
+    "self_attention_gradients": (Tiling(64, 128, 16, 4, 1), Tiling(64, 128, 16, 4, 1)),
+    "linear": (Tiling(64, 64, 64, 4, 2), Tiling(64, 64, 32, 4, 3)),
+    "linear_gradients": (Tiling(64, 64, 64, 4, 2), Tiling(64, 64, 32, 4, 3)),
 }
+
+
+def tiling(kernel: Any, parts: int) -> Tiling:
+    return TILINGS[kernel.__name__][parts - 1]
 
 
 def padded(size: int) -> int:
     return max(MIN_SIDE, int(triton.next_power_of_2(size)))
 
 
-def tile_sizes(kernel: Any, rows: int, actions: int, heads: int, head: int) -> dict[str, int]:
-    tiling = TILINGS[kernel.__name__]
-    if "HEAD" in kernel.arg_names:  # wide heads leave room for fewer actions
-        actions = min(actions, tiling.actions * tiling.channels // head)
-    return {
-        "ROWS": min(tiling.rows, padded(rows)),
-        "TILE": max(WORD_BITS, min(tiling.actions, padded(actions))),
-        "SPAN": math.gcd(tiling.channels, heads * head),
-        "num_warps": tiling.warps,
-        "num_stages": tiling.stages,
-    }
+def tile_sizes(kernel: Any, rows: int, columns: int, known: dict[str, Any]) -> dict[str, int]:
+    largest = tiling(kernel, known["PARTS"])
+    tile = min(largest.columns, padded(columns))
+    if "HEAD" in kernel.arg_names:  # wide heads leave room for fewer columns
+        tile = min(tile, largest.columns * largest.channels // known["HEAD"])
+    fitted = largest._replace(
+        rows=min(largest.rows, padded(rows)),
+        columns=max(WORD_BITS, tile),
+        channels=math.gcd(largest.channels, known["HEADS"] * known["HEAD"]),
+    )
+    return fitted.arguments() | {"ONE_TILE": columns <= fitted.columns}
+
+
+def tile_sums(like: Tensor, one_tile: bool) -> Tensor:
+    """Room for a result that one tile of columns stores, and several add to."""
+    return torch.empty_like(like) if one_tile else torch.zeros_like(like, dtype=torch.float32)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], known: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ def add_and_normalise(
     count: tensor, width: tensor, NODES: tl.constexpr, SPAN: tl.constexpr,
 ) -> None:  # fmt: skip
     channel, place, real = _tile(count, width, NODES, SPAN)
-    total = tl.load(nodes + place, real, 0.0) + tl.load(update + place, real, 0.0).to(tl.float32)
+    total = tl.load(nodes + place, real, 0.0) + tl.load(update + place, real, 0.0)
     centred = tl.where(real, total - (tl.sum(total, 0) / count)[None, :], 0.0)
     scale = tl.rsqrt(tl.sum(centred * centred, 0) / count + EPSILON)
     normal, exists = centred * scale[None, :], channel < width

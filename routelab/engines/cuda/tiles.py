@@ -1,4 +1,4 @@
-"""Tile access that both passes share. Indices come already shaped to broadcast against each other."""
+"""How both passes read masks and queries."""
 
 import torch
 import triton
@@ -19,28 +19,34 @@ def packed(allowed: Tensor) -> Tensor:
 
 
 @triton.jit
-def allowed_tile(
-    masks: tensor,
-    rows: tensor,
-    real: tensor,
-    words: tensor,
-    first: tensor,
-    offsets: tensor,
-    TILE: tl.constexpr,
-) -> tensor:
-    """Which of the actions first + offsets each row allows. `first` is a multiple of WORD."""
-    word = tl.load(masks + rows * words + first // WORD, real, 0) + 0 * offsets
+def allowed_tile(masks: tensor, real: tensor, words: tensor, first: tensor, TILE: tl.constexpr) -> tensor:
+    """(row, action) from `first` on, a multiple of WORD. `masks` points at each row's first word."""
+    offsets = tl.arange(0, TILE)[None, :]
+    word = tl.load(masks + first // WORD, real, 0)[:, None] + 0 * offsets
     for later in tl.static_range(1, TILE // WORD):
         place = first // WORD + later
-        bits = tl.load(masks + rows * words + place, real & (place < words), 0)
-        word = tl.where(offsets >= later * WORD, bits, word)
-    return ((word >> (offsets % WORD)) & 1) != 0
+        bits = tl.load(masks + place, real & (place < words), 0)
+        word = tl.where(offsets >= later * WORD, bits[:, None], word)
+    return (word & (1 << (offsets % WORD))) != 0
 
 
 @triton.jit
-def query_tile(
-    table: tensor, row: tensor, extra_row: tensor, weight: tensor, CHANNELS: tl.constexpr
+def load_index(
+    rows: tensor, extra_rows: tensor, extra_weights: tensor, place: tensor, real: tensor, SCALARS: tl.constexpr
 ) -> tensor:
-    """(row, channel) from a QueryIndex. `table` points at the wanted channels of the first row."""
-    extra = tl.load(table + extra_row[:, None] * CHANNELS)
-    return tl.load(table + row[:, None] * CHANNELS) + weight[:, None] * extra
+    """A QueryIndex, with a tuple of weights. Each is a column."""
+    weights = ()
+    for scalar in tl.static_range(SCALARS):
+        weights = weights + (tl.load(extra_weights + place * SCALARS + scalar, real, 0.0)[:, None],)  # noqa: RUF005
+    row, extra_row = tl.load(rows + place, real, 0), tl.load(extra_rows + place, real, 0)
+    return row.to(tl.int32)[:, None], extra_row.to(tl.int32)[:, None], weights
+
+
+@triton.jit
+def sum_rows(table: tensor, width: tensor, exists: tensor, index: tensor, SCALARS: tl.constexpr) -> tensor:
+    """Of the queries or the bias. `table` points at the wanted columns of an instance's first row."""
+    row, extra_row, weights = index
+    total = tl.load(table + row * width, exists, 0.0)
+    for scalar in tl.static_range(SCALARS):
+        total += weights[scalar] * tl.load(table + (extra_row + scalar) * width, exists, 0.0)
+    return total
