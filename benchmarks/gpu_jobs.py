@@ -1,7 +1,6 @@
 """One job of benchmarks/gpu.py."""
 
 import argparse
-import math
 import multiprocessing
 import statistics
 import sys
@@ -26,14 +25,14 @@ from routelab.evaluation.policy_files import load_policy
 from routelab.evaluation.solving import solve
 from routelab.instances.generators import generate, standard_set
 from routelab.policy.policy import Policy
-from routelab.training.footprint import STEPS, peak_gpu_memory
+from routelab.training.footprint import STEPS, peak_gpu_memory, skip_first_epoch
 from routelab.training.loop import train
+from routelab.training.parity import compare
 from routelab.training.trainer import Trainer
 
 PRECISIONS = ("float32", "bfloat16")
 PUBLISHED_CVRP20 = 6.17  # POMO, from all starts and without augmentation
-# The gradient's relative error, and the share of moves that differ. A wrong kernel is far past these.
-TOLERANCES = {"float32": (2e-3, 1e-3), "tf32": (0.05, 0.2), "bfloat16": (0.1, 0.5)}
+
 # Rows, columns, channels, warps, stages and programs, for `tune`.
 ATTENTION = [(64, 128, 16, 4, 1), (32, 128, 16, 2, 1), (16, 128, 16, 1, 1), (128, 128, 16, 8, 1)]
 ATTENTION += [(128, 128, 16, 4, 1), (64, 64, 16, 4, 2), (32, 128, 16, 4, 1), (128, 32, 16, 4, 2)]
@@ -71,8 +70,7 @@ parser.add_argument("--learn-seconds", type=float, default=100)
 OPTIONS = parser.parse_args()
 TINY = OPTIONS.tiny
 DEVICE = torch.device("cpu" if TINY else "cuda")
-CudaEngine.replays = not OPTIONS.no_graphs
-CudaEngine.calls_before_compiling = math.inf if OPTIONS.no_compile else 0
+CudaEngine.replays, CudaEngine.compiles_rules = not OPTIONS.no_graphs, not OPTIONS.no_compile
 
 
 def on_device():
@@ -99,9 +97,7 @@ def trainer_of(workload, engine="cuda", precision="float32"):
     trainer = Trainer(settings_of(workload, engine, train={"precision": precision}), 0, DEVICE)
     if OPTIONS.policies:
         trainer.policy.load_state_dict(load_policy(OPTIONS.policies / f"{workload}.pt").state_dict())
-    if trainer.settings.train.baseline == "rollout":  # past the warm-up, and between challenges
-        trainer.instances_seen = trainer.instance_budget // 2
-        trainer.baseline.epoch = trainer.settings.train.rollout_epochs // 2
+    skip_first_epoch(trainer)
     return trainer
 
 
@@ -147,48 +143,15 @@ def tests():
 
 def replays():
     """Captures every baseline, and microbatches of two sizes. The parity jobs cover the compiled rules."""
+    CudaEngine.compiles_rules = False
     run_tests("tests/engines/test_cuda.py", "-k", "replayed and regret" if TINY else "replay")
 
 
 def parity(workload, precision="float32"):
-    """Plain follows the cuda engine's tours, since rounding would turn a few of its own elsewhere."""
-    fast, plain = (trainer_of(workload, engine, precision) for engine in ("cuda", "plain"))
-    play, played, agreed = fast.engine.play, {}, []
-
-    def remembered(*arguments):
-        """Keeps the sampled tours apart from a baseline's greedy ones. A replay refreshes the tensors."""
-        played[torch.is_grad_enabled()] = play(*arguments)
-        return played[torch.is_grad_enabled()]
-
-    def followed(policy, batch, moves, state, made, draws):
-        actions, rules = played[torch.is_grad_enabled()], policy.rules
-        for move, action in enumerate(actions.unbind(2)):
-            if (finished := rules.finished(state)).all():
-                return actions[..., :move]
-            index = policy.decoder.query_index(rules.context(batch, state), batch.nodes)
-            allowed = rules.allowed(batch, state)
-            with torch.no_grad():
-                own = moves.choose(index, allowed, draws(made + move) if draws else None)
-            agreed.append((own == action)[~finished])
-            moves.chosen.append(moves.log_probabilities(index, allowed).gather(2, action[..., None]))
-            state = rules.step(batch, state, action)
-        return actions
-
-    fast.engine.play, plain.engine.play = remembered, followed
-    fast.engine.microbatch_size = plain.engine.microbatch_size = lambda *arguments: (
-        fast.settings.train.batch_size
-    )
-    passed = True
-    for stage in ("as it is", "compiled", "captured", "replayed"):
-        plain.policy.load_state_dict(fast.policy.state_dict())
-        agreed.clear()
-        ours, theirs = fast.step(), plain.step()
-        error = float((fast.gradient - plain.gradient).norm() / plain.gradient.norm())
-        other = float((~torch.cat(agreed)).double().mean())
-        losses = f"loss {ours['train/loss']:.5f} against {theirs['train/loss']:.5f}"
-        print(f"{stage}: gradient off by {error:.1e}, {other:.1e} of moves differ, {losses}")
-        passed &= error < TOLERANCES[precision][0] and other < TOLERANCES[precision][1]
-    sys.exit(not passed)
+    """The check that `auto` makes."""
+    comparisons = list(compare(settings_of(workload, train={"precision": precision}), DEVICE.type))
+    print(*comparisons, sep="\n")
+    sys.exit(not all(comparison.passed for comparison in comparisons))
 
 
 def large_parity():
@@ -332,7 +295,7 @@ def profile(*workloads):
 
 def tiled_step(workload, precision, number):
     """Tries one candidate for each kernel."""
-    CudaEngine.replays, CudaEngine.calls_before_compiling = False, math.inf
+    CudaEngine.replays = CudaEngine.compiles_rules = False
     tried = {name: tilings[number % len(tilings)] for name, tilings in CANDIDATES.items()}
     launching.TILINGS.update({name: (launching.Tiling(*tiling),) * 2 for name, tiling in tried.items()})
     trainer = trainer_of(workload, precision=precision)

@@ -103,11 +103,14 @@ class Engine(ABC):
         check_ending(policy, moves.dead_end, tours.state)
         return torch.stack(taken, dim=2)
 
-    def repeat(self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor) -> Tensor:
+    def repeat(
+        self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor, lasting: bool = True
+    ) -> Tensor:
         """work(*inputs), which an engine may record and replay. The result lasts until the next call.
 
         For one variant and one set of shapes, `work` must always run the same operations, keep its state
-        in tensors that it updates in place, and read no tensor on the host.
+        in tensors that it updates in place, and read no tensor on the host. `lasting` is false for shapes
+        that will soon be given up.
         """
         return work(*inputs)
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from routelab.config.run import RunSettings
+from routelab.config.run import ProblemSettings, RunSettings
 from routelab.engines.catalogue import check_available, engine_for
-from routelab.engines.draws import KeyedDraws, instance_keys
+from routelab.engines.draws import KeyedDraws
 from routelab.engines.memory import is_out_of_memory
 from routelab.engines.rollout import roll_out
 from routelab.errors import InputError, RunError
@@ -25,6 +25,7 @@ from routelab.policy.initialisation import derived_seed
 from routelab.policy.python_state import PythonState
 from routelab.problems.base import Batch
 from routelab.training.baselines import Baseline
+from routelab.training.batches import Batches
 from routelab.training.clock import working_seconds
 from routelab.training.loss import FunctionLoss, Loss, Samples, log_likelihood, normalised
 from routelab.training.optimisers import relative_rates
@@ -80,6 +81,12 @@ class Trainer:
         self._usual_norms = torch.zeros(len(groups), device=device)  # running means, for train.clip_ratio
         self.python_state = PythonState(settings.registry, [*parts, self.policy.problem, self.optimiser])
         self._microbatch_limit = train.batch_size  # lowered when memory runs out
+        self._batches = Batches(seed, device)
+        # A plug-in may keep state, which a checkpoint must not find one batch ahead.
+        drawn_by_plugin = any(
+            part.plugin and part.kind in ("problem", "generator") for part in settings.parts
+        )
+        self._prefetches = device.type != "cpu" and not drawn_by_plugin
         self.steps = self.instances_seen = 0
         self.seconds = 0.0
         self.instance_budget = settings.instance_budget
@@ -118,6 +125,8 @@ class Trainer:
             if parameter.grad is not gradient:  # at first, or after a plug-in's zero_grad
                 parameter.grad = gradient
         self.optimiser.step()
+        if self._prefetches:
+            self._batches.prefetch(*self._own_part(self.instances_seen + count, count))
         # Read only now, so that the host prepares the update while a GPU works on the gradient.
         cost, loss, regrets, moves, *norms = torch.cat([self._sums[-TOTALS:], group_norms]).tolist()
         if not math.isfinite(loss + sum(norms)):
@@ -153,22 +162,23 @@ class Trainer:
         asked = self.baseline.needs_whole_batch or self.loss.needs_whole_batch
         return self._has_batch_norm or asked or scaled_by_batch
 
-    def _sum_own_part(self, batch_size: int) -> None:
-        """Sums over this worker's instances, in microbatches that are halved until they fit in memory."""
+    def _own_part(self, start: int, batch_size: int) -> tuple[ProblemSettings, range]:
+        """The problem of the batch that begins here, and the numbers of this worker's instances."""
         # A worker without instances takes one at no weight, so that it still joins every exchange.
         part = self.team.take(batch_size) or range(1)
-        numbers = range(self.instances_seen + part.start, self.instances_seen + part.stop)
-        problem = batch_problem(self.settings, self.seed, self.instances_seen, self.progress)
-        instances = generate(problem, self.seed, "train", numbers.start, len(part))
-        keys = instance_keys(self.seed, "train", numbers).to(self.device)
-        batch = Batch.of(instances, self.device)
+        problem = batch_problem(self.settings, self.seed, start, self._progress(start))
+        return problem, range(start + part.start, start + part.stop)
+
+    def _sum_own_part(self, batch_size: int) -> None:
+        """Sums over this worker's instances, in microbatches that are halved until they fit in memory."""
+        keys, batch = self._batches.take(*self._own_part(self.instances_seen, batch_size))
         inputs, self._field_names = (keys, batch.coordinates, *batch.fields.values()), list(batch.fields)
         while True:
-            size = self._microbatch_size(len(part), instances.nodes)
+            size = self._microbatch_size(len(keys), batch.nodes)
             try:
                 self._sums.zero_()
                 for microbatch in zip(*(field.split(size) for field in inputs), strict=True):
-                    self._add_microbatch(microbatch, self.team.share * len(microbatch[0]) / len(part))
+                    self._add_microbatch(microbatch, self.team.share * len(microbatch[0]) / len(keys))
                 return
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or self._needs_whole_batch or size == 1:
@@ -186,12 +196,13 @@ class Trainer:
 
     def _add_microbatch(self, microbatch: tuple[Tensor, ...], share: float) -> None:
         work = partial(self._microbatch_sums, share)
-        # Exchanges between workers cannot be replayed, and a drawn or growing size soon changes.
-        is_full_size = microbatch[1].shape[1] - self.policy.problem.depots == self.settings.problem.size
-        if (self.team.size > 1 and self._needs_whole_batch) or not is_full_size:
+        # Exchanges between workers cannot be replayed, and a drawn size changes with every batch.
+        if (self.team.size > 1 and self._needs_whole_batch) or len(self.settings.problem.sizes) > 1:
             self._sums += work(*microbatch)
         else:
-            self._sums += self.engine.repeat(work, (share, self.baseline.needs_whole_batch), *microbatch)
+            is_grown = microbatch[1].shape[1] - self.policy.problem.depots == self.settings.problem.size
+            variant = (share, self.baseline.needs_whole_batch)
+            self._sums += self.engine.repeat(work, variant, *microbatch, lasting=is_grown)
 
     def _microbatch_sums(self, share: float, keys: Tensor, points: Tensor, *fields: Tensor) -> Tensor:
         """The part of the gradient and of the totals that comes from this share of the batch."""
@@ -219,10 +230,11 @@ class Trainer:
         gradients = torch.autograd.grad(
             loss + share * estimate.loss, self._parameters, materialize_grads=True
         )
-        regrets = (rollout.actions == nodes).sum()
-        # Only a finished trajectory repeats an action.
-        moves = rollout.actions.diff(dim=2).count_nonzero() + costs.numel()
-        counts = torch.stack([regrets, moves]).float() * float(share > 0)
+        counts = costs.new_zeros(2)
+        if self.settings.model.regret and share:
+            # Only a finished trajectory repeats an action.
+            moves = rollout.actions.diff(dim=2).count_nonzero() + costs.numel()
+            counts = torch.stack([(rollout.actions == nodes).sum(), moves]).float()
         totals = (share * costs.mean(), loss.detach(), counts)
         return torch.cat([part.flatten() for part in (*gradients, *totals)])
 

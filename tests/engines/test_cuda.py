@@ -101,14 +101,16 @@ def policy_and_instances(settings, device, count=2):
         slow({"preset": "am", "train": {"baseline": "critic"}}),
         slow({"problem": {"name": "tsp"}, "model": {"query": "q_last"}, "train": {"baseline": "none"}}),
         slow({"problem": {"size": 1}, "train": {"baseline": "exponential"}}),
+        slow({"problem": {"name": "mtvrp"}, "model": {"glimpse": "residual", "regret": True}}),
+        slow({"problem": {"name": "op", "size": 12}}),
+        slow({"problem": {"name": "pctsp"}, "model": {"logit_bias": "learned"}}),
     ],
     ids=str,
 )
-def test_replayed_steps_follow_the_plain_engine(gpu, monkeypatch, changes):
-    monkeypatch.setattr(engine.CudaEngine, "calls_before_compiling", 0)
+def test_replayed_steps_follow_the_plain_engine(gpu, changes):
     plain, fast = (Trainer(tiny(engine=name, **changes), 0, gpu) for name in ("plain", "cuda"))
-    # Each kind of step runs as it is, is captured, and then replayed with new inputs.
-    for _ in range(8 if fast.settings.train.baseline == "rollout" else 3):
+    # Each kind of step runs as it is, compiled, captured, and then replayed with new inputs.
+    for _ in range(8 if fast.settings.train.baseline == "rollout" else 4):
         assert fast.step() == pytest.approx(plain.step(), rel=2e-3, abs=1e-4)
         assert (fast.gradient - plain.gradient).norm() <= 2e-3 * plain.gradient.norm()
     assert all(routine.recording for routine in fast.engine._routines.values())

@@ -39,8 +39,9 @@ UNREPLAYABLE = ("policy", "features", "encoder", "query_term", "glimpse", "logit
 
 @dataclass
 class _Routine:
-    """Work that is repeated. It runs as it is, then as graphs, and in time with compiled rules."""
+    """Work that is repeated. It runs as it is, then with compiled rules, and from then on as graphs."""
 
+    compiles: bool
     calls: int = 0
     card: Card | None = None
     recording: Recording | None = None
@@ -49,7 +50,7 @@ class _Routine:
 
 
 def _view(policy: Policy, batch: Batch, state: Any) -> View:
-    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.demand.shape[1])
+    index = policy.decoder.query_index(policy.rules.context(batch, state), batch.nodes)
     return View(index.row, index.extra_row, index.extra_weights, packed(policy.rules.allowed(batch, state)))
 
 
@@ -60,8 +61,8 @@ def _step(policy: Policy, batch: Batch, state: Any, action: Tensor) -> tuple[Any
 
 class CudaEngine(Engine):
     name = "cuda"
-    # Compiling takes seconds for each shape, which a short run or a passing size would not earn back.
-    calls_before_compiling: float = 300
+    # Switches for finding a fault or the source of a gain.
+    compiles_rules = True
     replays = True
 
     def __init__(self, precision: str = "float32", registry: Registry = NO_PLUGINS) -> None:
@@ -106,7 +107,7 @@ class CudaEngine(Engine):
             return state, view
 
         # No tour ends before the blocks begin. Each starts from these tensors and writes back into them.
-        blocks = max(0, min(count, moves.plan.max_moves - batch.demand.shape[1])) // BLOCK
+        blocks = max(0, min(count, moves.plan.max_moves - policy.rules.min_moves(batch.nodes))) // BLOCK
         carried = tree_map(torch.clone, advance(state, _view(policy, batch, state), count - blocks * BLOCK))
         done = policy.rules.finished(carried[0]).all()
 
@@ -129,16 +130,19 @@ class CudaEngine(Engine):
 
     def _step_function(self, policy: Policy, batch: Batch, state: Any) -> Callable[..., Any]:
         step = partial(_step, policy)
-        if self._routine is None or self._routine.calls <= self.calls_before_compiling:
+        if self._routine is None or not self._routine.compiles:
             return step
         steps, action = self._routine.compiled_steps, _view(policy, batch, state).row
         if action.shape not in steps:
             steps[action.shape] = compiled(step, batch, state, torch.zeros_like(action))
         return steps[action.shape]
 
-    def repeat(self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor) -> Tensor:
+    def repeat(
+        self, work: Callable[..., Tensor], variant: Hashable, *inputs: Tensor, lasting: bool = True
+    ) -> Tensor:
         key = (variant, *((tensor.shape, tensor.dtype) for tensor in inputs))
-        routine = self._routines[key] = self._routines.pop(key, _Routine())
+        # Compiling takes seconds for each shape, which only lasting work earns back.
+        routine = self._routines[key] = self._routines.pop(key, _Routine(lasting and self.compiles_rules))
         if len(self._routines) > KEPT_ROUTINES:
             del self._routines[next(iter(self._routines))]
         routine.calls += 1
@@ -151,16 +155,15 @@ class CudaEngine(Engine):
             self._routine, self.recording = None, False
 
     def _run(self, routine: _Routine, work: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Tensor:
-        self._routine = routine
-        if not self.replays:
-            return work(*inputs)
-        if routine.calls in (1, self.calls_before_compiling + 1):
-            # A capture cannot compile. Autograd history left on the default stream would break it too.
-            routine.recording, routine.checks, routine.card = None, [], Card(inputs[0].device)
-            with routine.card.aside():
-                return work(*inputs)
         if routine.recording is None:
-            assert routine.card is not None
+            self._routine = routine if routine.calls > 1 else None
+            if not self.replays:
+                return work(*inputs)
+            routine.card = routine.card or Card(inputs[0].device)
+            # The first call too: autograd history left on the default stream would break the capture.
+            if routine.calls <= 1 + routine.compiles:
+                with routine.card.aside():
+                    return work(*inputs)
             routine.recording, self.recording = Recording(routine.card), True
             routine.recording.capture(work, inputs)
         result = routine.recording.replay(inputs)

@@ -76,7 +76,9 @@ def linear_gradients(
             width, tl.minimum(CHUNK, count - first).to(tl.int32), "d_weight", SPAN, PARTS,
         )  # fmt: skip
         tl.atomic_add(d_weight + row * width + column, total, (row < units) & (column < width), sem="relaxed")
-        tl.atomic_add(d_bias + row, sums, (row < units) & (program % tl.cdiv(width, TILE) == 0), sem="relaxed")
+        tl.atomic_add(
+            d_bias + row, sums, (row < units) & (program % tl.cdiv(width, TILE) == 0), sem="relaxed"
+        )
     else:
         row, column = _tile_of(program - weight_programs, width, ROWS, TILE)
         left, right = d_out + row * units, weight + column
@@ -102,7 +104,9 @@ class Linear(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, role: str, parts: int) -> Tensor:
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, role: str, parts: int
+    ) -> Tensor:
         inputs, weight = inputs.contiguous(), weight.contiguous()
         kind = stored_type(parts) if role in ("expand", "project") else torch.float32
         out = inputs.new_empty((*inputs.shape[:-1], len(weight)), dtype=kind)

@@ -127,7 +127,9 @@ class CudaMoves:
         self._sample(sampling_pass.attend, known, known["HEADS"] + 1)
         if self.glimpse:
             slot = int(self.made) % known["slots"]
-            glimpse = self.glimpse(known["glimpses"][:, slot].to(torch.float32, copy=True), QueryIndex(*view[:3]))
+            glimpse = self.glimpse(
+                known["glimpses"][:, slot].to(torch.float32, copy=True), QueryIndex(*view[:3])
+            )
             self.after_attention["glimpses"][:, slot] = glimpse
         self._sample(sampling_pass.choose, known | self.after_attention, 1)
         return action

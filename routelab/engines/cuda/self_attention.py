@@ -17,7 +17,12 @@ from routelab.engines.cuda.softmax import LN_2, LOWEST, attend_to_tile, tile_gra
 
 @triton.jit
 def _places(
-    node: tensor, count: tensor, head: tensor, HEADS: tl.constexpr, HEAD_WIDTH: tl.constexpr, HEAD: tl.constexpr
+    node: tensor,
+    count: tensor,
+    head: tensor,
+    HEADS: tl.constexpr,
+    HEAD_WIDTH: tl.constexpr,
+    HEAD: tl.constexpr,
 ) -> tensor:
     """Of a column of nodes, in `mixed` and of their queries in `projected`, and which of them exist."""
     own, channel = tl.program_id(0).to(tl.int64) * count + node, tl.arange(0, HEAD)[None, :]

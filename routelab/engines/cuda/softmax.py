@@ -1,4 +1,4 @@
-"""One tile of attention, forwards and backwards, for the encoder and the decoder. Scores are in powers of two."""
+"""One tile of attention, forwards and backwards, for encoder and decoder. Scores are in powers of two."""
 
 import triton
 import triton.language as tl

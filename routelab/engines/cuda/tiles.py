@@ -32,7 +32,12 @@ def allowed_tile(masks: tensor, real: tensor, words: tensor, first: tensor, TILE
 
 @triton.jit
 def load_index(
-    rows: tensor, extra_rows: tensor, extra_weights: tensor, place: tensor, real: tensor, SCALARS: tl.constexpr
+    rows: tensor,
+    extra_rows: tensor,
+    extra_weights: tensor,
+    place: tensor,
+    real: tensor,
+    SCALARS: tl.constexpr,
 ) -> tensor:
     """A QueryIndex, with a tuple of weights. Each is a column."""
     weights = ()
