@@ -16,15 +16,15 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-WORKLOADS = ["cvrp100", "regret-cvrp100", "cvrp20", "cvrp50", "tsp100", "am-cvrp20"]
-PARITIES = [f"parity:{name}" for name in (*WORKLOADS, "cvrp100:tf32", "cvrp100:bfloat16")]
+WORKLOADS = ["cvrp100", "cvrp20", "tsp100", "mtvrp50", "compact-cvrp100", "am-cvrp20"]
+PARITIES = [f"parity:{name}" for name in (*WORKLOADS, "regret-cvrp50", "op50", "cvrp100:bfloat16")]
 # A part is a list of (seconds allowed, jobs that run side by side). Checks fill the compilers' caches.
 PARTS = {
     "check": [(130, ["traces", "tests", "replays", "large_parity", *PARITIES])],
-    "time": [*((60, [f"timing:{name}"]) for name in WORKLOADS), (40, ["evaluation_timing"])],
+    "time": [(90, [":".join(["timing", *WORKLOADS])]), (40, ["evaluation_timing"])],
     "packed": [(70, ["packed"])],
     "learn": [(170, ["learn:plain", "learn:cuda", "learn:long"])],
-    "profile": [(90, ["profile"])],
+    "profile": [(90, ["profile:cvrp100"])],
     "tune": [(400, ["tune"])],
 }
 DEFAULT = ["check", "time", "packed", "learn"]

@@ -302,9 +302,9 @@ def tiled_step(workload, precision, number):
     trainer.step()
 
     def measure():
-        trainer.step()
-        times = kernel_times(trainer)
-        return [(name, precision, times.get(name, [0])[0], tiling) for name, tiling in tried.items()]
+        steps = [kernel_times(trainer) for _ in range(3)]
+        least = {name: min(times.get(name, [0])[0] for times in steps) for name in tried}
+        return [(name, precision, least[name], tiling) for name, tiling in tried.items()]
 
     return measure
 

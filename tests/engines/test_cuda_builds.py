@@ -17,11 +17,10 @@ from triton.backends.compiler import GPUTarget  # noqa: E402
 
 from routelab.engines.cuda.engine import CudaEngine  # noqa: E402
 
-SHARED_KIB = {80: 163, 90: 227}  # per block
-DESKTOP_SHARED_KIB = 99
+SHARED_KIB = {80: 163, 90: 227, 100: 227, 120: 99}  # per block
 
 
-def built_kernels(patch, capability, nodes, trajectories, precision, greedy=False, **model):
+def built_kernels(patch, capability, nodes, trajectories, precision, greedy=False, scalars=1, **model):
     """Goes through one move and its gradient, compiling each kernel instead of running it."""
     built, run = {}, triton.JITFunction.run
     driver = SimpleNamespace(
@@ -40,7 +39,7 @@ def built_kernels(patch, capability, nodes, trajectories, precision, greedy=Fals
     batch = Batch(torch.rand(1, nodes, 2), {})
     moves = engine.moves(policy.decoder, embeddings, batch, RolloutPlan(trajectories, 64, nodes))
     node, draw = torch.zeros(1, trajectories, dtype=torch.int64), torch.zeros(1, trajectories)
-    index = policy.decoder.query_index(Context(node, node, draw), nodes)
+    index = policy.decoder.query_index(Context(node, node, torch.zeros(1, trajectories, scalars)), nodes)
     moves.choose(index, torch.ones(1, trajectories, nodes, dtype=torch.bool), None if greedy else draw)
     moves.chosen_log_probabilities().sum().backward()
     return built
@@ -65,40 +64,39 @@ def test_the_miscompiled_address_is_recognised():
     assert unset_addends(low + "UIADD3.X UR5, UR9, -0x7fffffe0, URZ, UP0, !UPT;") == []
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+POMO = {"nodes": 101, "trajectories": 100, "precision": "float32"}
+CASES = [
+    POMO,
+    POMO | {"precision": "bfloat16"},
+    POMO | {"logit_bias": "learned", "local_attention": True, "scalars": 4},
+    POMO | {"nodes": 51, "trajectories": 50},
+    POMO
+    | {"nodes": 21, "trajectories": 20, "logit_bias": "learned", "head_width": 8, "local_attention": True},
+    POMO | {"glimpse": "mlp"},
+    POMO | {"nodes": 21, "trajectories": 1},
+    POMO | {"nodes": 51, "trajectories": 20, "heads": 3, "head_width": 5},
+    {"nodes": 1001, "trajectories": 1000, "precision": "bfloat16", "greedy": True},
+    POMO | {"nodes": 2001, "heads": 2, "head_width": 128},
+    POMO | {"heads": 4, "head_width": 64},
+    POMO | {"heads": 4, "head_width": 32},
+]
+
+
 @pytest.mark.parametrize(
-    "case",
+    ("capability", "case"),
     [
-        {"nodes": 101, "trajectories": 100, "precision": "float32"},
-        {"nodes": 101, "trajectories": 100, "precision": "float32", "logit_bias": "learned"},
-        *(
-            pytest.param(case, marks=pytest.mark.slow)
-            for case in (
-                {"nodes": 51, "trajectories": 50, "precision": "float32", "logit_bias": "learned"},
-                {
-                    "nodes": 21,
-                    "trajectories": 20,
-                    "precision": "float32",
-                    "logit_bias": "learned",
-                    "head_width": 8,
-                },
-                {"nodes": 101, "trajectories": 100, "precision": "float32", "glimpse": "mlp"},
-                {"nodes": 21, "trajectories": 1, "precision": "tf32"},
-                {"nodes": 51, "trajectories": 50, "precision": "float32"},
-                {"nodes": 51, "trajectories": 20, "precision": "float32", "heads": 3, "head_width": 5},
-                {"nodes": 1001, "trajectories": 1000, "precision": "bfloat16", "greedy": True},
-                {"nodes": 2001, "trajectories": 100, "precision": "float32", "heads": 2, "head_width": 128},
-                {"nodes": 101, "trajectories": 100, "precision": "float32", "heads": 4, "head_width": 64},
-                {"nodes": 101, "trajectories": 100, "precision": "float32", "heads": 4, "head_width": 32},
-            )
-        ),
+        pytest.param(capability, case, marks=[pytest.mark.slow] * ((capability, case) != (90, CASES[2])))
+        for capability in SHARED_KIB
+        for case in CASES
+        if capability == 90 or case in (*CASES[:3], CASES[-2])
     ],
     ids=str,
 )
 def test_kernels_compile_within_shared_memory(monkeypatch, capability, case):
     built = built_kernels(monkeypatch, capability, **case)
     assert len(built) == 11
-    limit = SHARED_KIB[capability] if case.get("head_width", 16) > 64 else DESKTOP_SHARED_KIB
+    # Desktop cards run sm_80's code with sm_120's shared memory.
+    limit = SHARED_KIB[120 if capability == 80 else capability]
     for name, kernel in built.items():
         assert kernel.asm["cubin"] and kernel.metadata.shared <= 1024 * limit, name
         if "wgmma" in kernel.asm["ptx"]:

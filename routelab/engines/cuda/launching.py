@@ -33,7 +33,7 @@ class Tiling(NamedTuple):
 TILINGS = {
     "attend": (Tiling(64, 128, 16, 4, 1), Tiling(64, 128, 16, 4, 1)),
     "choose": (Tiling(32, 128, 128, 4, 1), Tiling(32, 128, 64, 4, 2)),
-    "pointer_gradients": (Tiling(64, 128, 128, 8, 2, 512), Tiling(32, 128, 64, 4, 2, 1024)),
+    "pointer_gradients": (Tiling(64, 128, 128, 8, 1, 512), Tiling(32, 128, 64, 4, 2, 1024)),
     "attention_gradients": (Tiling(64, 128, 16, 4, 1, 2048), Tiling(64, 128, 16, 4, 1, 2048)),
     "self_attend": (Tiling(64, 128, 16, 4, 1), Tiling(64, 128, 16, 4, 1)),
     "self_attention_gradients": (Tiling(64, 128, 16, 4, 1), Tiling(64, 128, 16, 4, 1)),
