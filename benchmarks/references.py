@@ -22,18 +22,16 @@ def measure(data: str, limit: int | None, sizes: range, efforts: list[int]) -> N
     dataset = load_dataset(data, limit)
     singles = [part.instances[row : row + 1] for part in dataset.parts for row in range(len(part.names))]
     chosen = [place for place, single in enumerate(singles) if single.nodes in sizes]
-    runs = []
+    known = supplied_references(dataset, [])
+    supplied = {at: reference[0] for at in chosen if (reference := known[at])}
+    chosen, runs = list(supplied) or chosen, []
     for effort in efforts:
         start = time.process_time()
         costs, sources = zip(*solved_references([singles[at] for at in chosen], effort or None), strict=True)
         runs.append((np.array(costs), sources, (time.process_time() - start) / len(chosen)))
-    known = supplied_references(dataset, [])
-    supplied = [reference[0] for at in chosen if (reference := known[at])]
-    whole = len(supplied) == len(chosen)
-    best = np.array(supplied) if whole else np.min([costs for costs, _, _ in runs], axis=0)
-    print(
-        f"{data}: {len(chosen)} instances, against {'supplied costs' if whole else 'the best of these runs'}"
-    )
+    best = np.array(list(supplied.values())) if supplied else np.min([costs for costs, _, _ in runs], axis=0)
+    against = "supplied costs" if supplied else "the best of these runs"
+    print(f"{data}: {len(chosen)} instances, against {against}")
     for effort, (costs, sources, seconds) in zip(efforts, runs, strict=True):
         gaps = 100 * (costs - best) / abs(best)
         print(

@@ -105,13 +105,12 @@ def score_and_show(
     finally:
         if unfinished:
             _save_table(sets, outputs)
-        for each in sets if outputs.pictures else ():
-            save_pictures(
-                each.references.dataset,
-                each.scores[:MAX_PICTURES],
-                outputs.pictures / each.subfolder,
-                policy.problem.maximises,
-            )
+        if outputs.pictures:
+            for each in sets:
+                first = each.scores[:MAX_PICTURES]
+                save_pictures(
+                    each.references.dataset, first, outputs.pictures / each.subfolder, each.maximises
+                )
         for path in filter(None, [outputs.table, outputs.solutions, outputs.pictures]):
             print(f"wrote {path}")
 

@@ -75,7 +75,7 @@ class _Program:
             return []
         # This tour passes a limit by less than SCIP's tolerance, so it is ruled out by name.
         uses = values[: self.edges].round()
-        return [_Row.of(uses, 0 * visits, uses @ uses - 1)]
+        return [_Row.of(uses, 0 * visits, float(uses @ uses) - 1)]
 
     def tour(self, values: Values) -> list[int]:
         used, tour = self._matrix(values) > 0.5, [0]

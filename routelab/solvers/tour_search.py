@@ -79,7 +79,7 @@ def _with_quota(
     nodes, unit = len(matrix), LONGEST / prizes.sum()
     loads = np.ceil(prizes * unit).astype(np.int64)
     spare = math.floor((prizes.sum() - quota) * unit)
-    skipping = np.tile(penalties.astype(np.int64), (nodes, 1))
+    skipping: Any = np.tile(penalties.astype(np.int64), (nodes, 1))
     np.fill_diagonal(skipping, 0)
     vehicles = [vehicle.replace(capacity=[int(loads.sum())]), pyvrp.VehicleType(capacity=[spare], profile=1)]
     clients = [pyvrp.Client(node, delivery=[int(loads[node])]) for node in range(1, nodes)]
