@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from routelab.config.run import RunSettings
+from routelab.engines.catalogue import check_available
 from routelab.engines.crowding import on_card
 from routelab.engines.memory import is_out_of_memory
 from routelab.engines.precision import matmul_precision
@@ -83,6 +84,7 @@ def train(
     - A killed worker can tell nobody, so whoever started the workers must end the others.
     - Beside NCCL a gloo group is opened, so GLOO_SOCKET_IFNAME applies as well as NCCL_SOCKET_IFNAME.
     """
+    check_available(settings.engine, torch.device(device))
     with (
         joined_team() as team,
         on_card(device),

@@ -14,6 +14,7 @@ import torch
 import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
+from triton.language.semantic import TritonSemantic
 from triton.runtime import JITFunction, interpreter
 
 from routelab.engines import catalogue
@@ -139,6 +140,11 @@ def multiply(builder, dot_original, left, right, *rest):
     return dot_original(builder, widened(left), widened(right), *rest)
 
 
+def to_tensor(semantic, convert, value, *arguments, **options):
+    """In the interpreter a constant times a tensor is a constant, which Triton 3.7 fails to unwrap."""
+    return convert(semantic, value.value if isinstance(value, tl.constexpr) else value, *arguments, **options)
+
+
 @contextmanager
 def simulated_gpu(inductor=False):
     """Without `inductor`, the rules are traced for compiling, and the trace is run."""
@@ -153,6 +159,7 @@ def simulated_gpu(inductor=False):
         builder = interpreter.InterpreterBuilder
         patch.setattr(builder, "cast_impl", partialmethod(cast, builder.cast_impl))
         patch.setattr(builder, "create_dot", partialmethod(multiply, builder.create_dot))
+        patch.setattr(TritonSemantic, "to_tensor", partialmethod(to_tensor, TritonSemantic.to_tensor))
         if not inductor:
             patch.setattr(torch._inductor, "compile", lambda traced, examples, options: traced)
         yield
