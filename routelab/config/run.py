@@ -246,7 +246,7 @@ class RunSettings(PartSettings):
     train: TrainSettings = TrainSettings()
     validation: ValidationSettings = ValidationSettings()
     engine: Literal["auto", "plain", "cpu", "cuda"] = "auto"
-    """auto picks the fastest tested engine for the device."""
+    """auto is cpu on a CPU. On a GPU it is cuda if that proves right and faster there, and else plain."""
 
     @property
     def trajectories(self) -> int:
