@@ -124,6 +124,7 @@ def translate(checkpoint: object, path: Path, assume: Mapping[str, Any]) -> Tran
                 f"{path}: seems to come from {network}, and routelab has no such network. To compare with it,"
                 " save the costs that its own code gives as a table, and pass that as --reference"
             )
+    convert: Callable[[], tuple[Weights, dict[str, Any]]]
     if "pytorch-lightning_version" in attributes(checkpoint) or any("init_embedding." in n for n in given):
         tool, convert = "rl4co", lambda: _from_rl4co(given, attributes(checkpoint), assume)
     elif "init_embed.weight" in given:
@@ -155,7 +156,7 @@ def _state_dict(checkpoint: object) -> Weights:
         (entries[k] for k in ("model_state_dict", "state_dict", "model") if k in entries), checkpoint
     )
     found: dict[str, object] = {}
-    modules, seen = [("", model)], set()
+    modules, seen = [("", model)], set[int]()
     for prefix, module in modules:
         own = attributes(module)
         if isinstance(module, Placeholder):

@@ -24,7 +24,7 @@ MAX_FAULTS_SHOWN = 5
 
 def supplied_references(dataset: Dataset, notices: list[str]) -> list[Reference | None]:
     """From the data's file or beside it. A wrong or unreadable solution adds a notice and is not used."""
-    files, references = _Claims(), []
+    files, references = _Claims(), list[Reference | None]()
     for part in dataset.parts:
         count, faults = len(part.names), list[str]()
         sources = [part.claims[:count]] if part.claims else []
@@ -33,6 +33,9 @@ def supplied_references(dataset: Dataset, notices: list[str]) -> list[Reference 
                 sources.append(files.about(part, file))
             except InputError as error:
                 notices.append(f"{error}; it is not used as a reference")
+        if not sources:
+            references += [None] * count
+            continue
         if part.opened:  # only a tour with its cost can show that it is for open routes
             sources = [[c if c and c.cost and c.tour is not None else None for c in s] for s in sources]
         checked = [_checked(claims, part) for claims in sources]

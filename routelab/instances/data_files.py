@@ -124,7 +124,7 @@ class FileReader:
         fields = {
             key: values
             for key, values in run.fields.items()
-            if key not in built_in or (values != built_in[key].neutral).any()
+            if key not in built_in or built_in[key].neutral is None or (values != built_in[key].neutral).any()
         }
         found, fits = _suggested(frozenset(fields))
         if self.problem is None or (fits and "open" in run.fields and self.problem.solves(found.name)):

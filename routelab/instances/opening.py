@@ -82,7 +82,8 @@ def first_lines(path: Path) -> list[str]:
 
 
 def _open(path: Path) -> IO[bytes]:
-    file: IO[bytes] = COMPRESSIONS.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path)
+    unpack = COMPRESSIONS.get(path.suffix.lower())
+    file: IO[bytes] = unpack(path) if unpack else path.open("rb")
     return file
 
 
@@ -132,4 +133,4 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], bytes] | No
         with tarfile.open(archive) as tar:
             for member in tar:
                 content = tar.extractfile(member) if member.isfile() else None
-                yield member.name, member.size, content and content.read
+                yield member.name, member.size, content.read if content else None

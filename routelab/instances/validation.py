@@ -78,8 +78,9 @@ def valid_instances(
 def _check_values(field: Field, values: NDArray[np.float64], require: Require) -> None:
     value, is_whole = f"{field.name} {{{field.name}}}", field.unit in ("load", "count", "switch")
     most = 1 if field.unit == "switch" else MAX_CAPACITY if is_whole else MAX_COORDINATE
-    require(np.isfinite(values) | (values == field.neutral), f"{value} is not a finite number")
+    is_neutral = field.neutral is not None and values == field.neutral
+    require(np.isfinite(values) | is_neutral, f"{value} is not a finite number")
     require(values >= field.least, f"{value} is " + (f"below {field.least:g}" if field.least else "negative"))
-    require((values <= most) | (values == field.neutral), f"{value} is past the limit of {most:g}")
+    require((values <= most) | is_neutral, f"{value} is past the limit of {most:g}")
     if is_whole:
         require(values == np.rint(values), f"{value} is not a whole number")
