@@ -116,7 +116,7 @@ class FileReader:
                 first += len(run.coordinates)
         self.notices += dict.fromkeys(f"{path}: {text}" for run in runs for text in run.notices)
         if any(part.opened for part in parts):
-            self.notices.append(f"{path}: it does not say whether routes are open; they are, as the policy's")
+            self.notices.append(f"{path}: it does not say whether routes are open, so they are taken as open")
         return parts if runs[0].name is not None else _in_their_units(parts)
 
     def _part(self, run: NamedArrays, path: Path, first: int, name: str, in_folder: bool) -> Part:
