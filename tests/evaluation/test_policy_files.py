@@ -116,8 +116,8 @@ def test_a_truncated_file_is_named(length, saved):
 
 def test_an_am_policy_for_another_problem_is_refused(public_data, tmp_path):
     shutil.copy(public_data / "checkpoints/kool/cvrp_20/epoch-99.pt", tmp_path)
-    (tmp_path / "args.json").write_text('\ufeff{"problem": "op"}\r\n')
-    with pytest.raises(InputError, match=r"args\.json.*'op'"):
+    (tmp_path / "args.json").write_text('\ufeff{"problem": "tsp"}\r\n')
+    with pytest.raises(InputError, match=r"args\.json.*'tsp'"):
         load_policy(tmp_path / "epoch-99.pt")
 
 
