@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from routelab.tracking.recorder import send_leftovers
-from routelab.tracking.store import store_uri
+from routelab.tracking.leftovers import send_leftovers
+from routelab.tracking.location import store_uri
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.synthetic_study import plan, write_study

@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
@@ -104,6 +103,7 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
 @contextmanager
 def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     """Run a Ray that talks to loopback only, needs a token, and leaves no process or file behind."""
+    from routelab.cluster.lean_ray import without_monitoring
 
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
     pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
@@ -112,7 +112,7 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     with _environment(token), daemon_home() as home:
         try:
             settings = home | pools | visible | loopback() | KEEP_PRIORITY | _NO_SPARE_WORKERS
-            with _environment(settings), _without_monitoring():
+            with _environment(settings), without_monitoring():
                 _init(
                     address="local",
                     num_cpus=machine.cpus,
@@ -124,20 +124,6 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
             yield [machine]
         finally:
             _shut_down(home["HOME"])
-
-
-@contextmanager
-def _without_monitoring() -> Iterator[None]:
-    """ray.init has no option to leave out its autoscaler, usage reporter and log monitor.
-
-    One machine needs none of them, and each is a Python process that takes a second to start.
-    """
-    from ray._private.node import Node as RayNode
-
-    starters = ("start_monitor", "start_api_server", "start_log_monitor")
-    skipped: dict[str, Any] = dict.fromkeys(starters, lambda *arguments, **options: None)
-    with patch.multiple(RayNode, **skipped):
-        yield
 
 
 @contextmanager
@@ -198,15 +184,15 @@ def _disconnect() -> None:
 
 def _shut_down(scratch: str) -> None:
     """End our own child processes that name the scratch folder, and all that they started."""
+    from routelab.cluster.lean_ray import without_grace
+
     started = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
             if any(scratch in argument for argument in child.cmdline()):
-                started += child.children(recursive=True)
-                # Ray would wait a second for each daemon to heed SIGTERM. Disconnecting needs only these.
-                if child.name() not in ("raylet", "gcs_server"):
-                    child.kill()
-    _disconnect()
+                started += [child, *child.children(recursive=True)]
+    with without_grace():
+        _disconnect()
     for process in started:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

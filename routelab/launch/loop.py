@@ -31,9 +31,17 @@ from routelab.study.plan import Plan
 from routelab.study.provenance import hardware
 from routelab.study.run_files import write_record
 from routelab.tracking.location import check_uri
+from routelab.tracking.recorder import Recorder
 
 if TYPE_CHECKING:
     from routelab.reporting.report import Report
+
+# Imported while the driver waits. The recorder imports MLflow itself, and two threads must not both do so.
+_FOR_MLFLOW = ("sqlalchemy.orm", "alembic.command")
+_FOR_THE_REPORT = (
+    "scipy.special",
+    *(f"matplotlib.backends.backend_{kind}" for kind in ("agg", "pdf", "svg")),
+)
 
 
 @dataclass(frozen=True)
@@ -108,8 +116,6 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
     with ExitStack() as stack:
         allocation = None if work.is_done else stack.enter_context(_workers(plan, folder, options, display))
         stack.enter_context(on_like_machines(plan, folder, _offered(plan, folder, options, allocation)))
-        from routelab.tracking.recorder import Recorder
-
         with _plan_kept_if_refused(folder):
             work.store_plan()
             recorder = stack.enter_context(Recorder(folder, options.tracking_uri))
@@ -117,7 +123,7 @@ def _bring_up_to_plan(plan: Plan, folder: StudyFolder, options: Options, display
             from routelab.cluster.runner import run_jobs
 
             stack.callback(mark_interrupted, folder)
-            with display.training(), importing_meanwhile("routelab.reporting.page"):
+            with display.training(), importing_meanwhile(*_FOR_THE_REPORT):
                 run_jobs(work, folder, allocation, recorder.changed, display.notice, work.references)
             work.store_plan()
     return recorder.problem
@@ -158,7 +164,7 @@ def _workers(plan: Plan, folder: StudyFolder, options: Options, display: Display
 
     with ExitStack() as stack:
         # Most of Ray's start is waiting for its daemons.
-        with importing_meanwhile("routelab.tracking.recorder"):
+        with importing_meanwhile(*_FOR_MLFLOW):
             ray = joined_ray(address) if address else private_ray(this_machine(plan.study), threads)
             nodes = stack.enter_context(ray)
         if address:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel
 
 from routelab.errors import InputError
@@ -21,6 +22,15 @@ OWN_STORE = "mlflow.db"
 class Location(BaseModel):
     format_version: int = FORMAT_VERSION
     uri: str | None  # None is the SQLite store in the study's folder
+
+
+def store_uri(folder: StudyFolder, tracking_uri: str | None) -> str:
+    return tracking_uri or sqlite_uri(folder.path / OWN_STORE)
+
+
+def writer_lock(folder: StudyFolder) -> BaseFileLock:
+    """Held while mirroring: two writers could each create the same run."""
+    return FileLock(folder.path / ".tracking.lock", timeout=0, thread_local=False)
 
 
 def public_uri(uri: str) -> str:

@@ -11,7 +11,6 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from filelock import BaseFileLock, FileLock
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
@@ -47,11 +46,6 @@ STATUSES = {
     "pruned": "KILLED",
 }
 MAX_REASON = 2_000  # characters; MLflow cuts a tag at 8,000
-
-
-def writer_lock(folder: StudyFolder) -> BaseFileLock:
-    """Held while mirroring: two writers could each create the same run."""
-    return FileLock(folder.path / ".tracking.lock", timeout=0, thread_local=False)
 
 
 class Mirror:

@@ -18,9 +18,9 @@ from routelab.study.parsing import folder_manifest, parse_journal, parse_record
 from routelab.study.records import JournalEntry, Manifest, RunRecord
 from routelab.tracking.claims import check_claim
 from routelab.tracking.failures import WrongStoreError, explained
-from routelab.tracking.location import lasting_uri, remembered_uri
-from routelab.tracking.recorder import send_leftovers
-from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store, store_uri
+from routelab.tracking.leftovers import send_leftovers
+from routelab.tracking.location import lasting_uri, remembered_uri, store_uri
+from routelab.tracking.store import FILE_TAG, RECORD_TAG, STUDY_KEY, Store
 
 REPORT_TAG = "routelab.report"  # the fingerprint of the attached report
 

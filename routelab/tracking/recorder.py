@@ -1,28 +1,21 @@
 """Mirroring a running study from a background thread, so that MLflow can never stall training."""
 
-import errno
-import logging
-import tempfile
 import threading
 import time
-from typing import Self
-
-from filelock import Timeout
-from mlflow.exceptions import MlflowException
+from importlib import import_module
+from typing import TYPE_CHECKING, Self
 
 from routelab.errors import InputError, RunError
 from routelab.study.folder import StudyFolder
-from routelab.tracking.failures import WrongStoreError, explain, explained, root_cause
-from routelab.tracking.location import check_uri, public_uri, remember, remembered_uri
-from routelab.tracking.mirror import Mirror, writer_lock
-from routelab.tracking.own_store import is_own_store, scratch_copy
-from routelab.tracking.store import STUDY_KEY, store_uri
+from routelab.tracking.failures import WrongStoreError, explain
+from routelab.tracking.location import check_uri, public_uri, remember, remembered_uri, store_uri, writer_lock
+
+if TYPE_CHECKING:
+    from routelab.tracking.mirror import Mirror
 
 PAUSE_SECONDS = 3.0  # between rounds, so that points travel in batches
 PATIENCE_SECONDS = 30.0  # how long leaving waits on a store that gives no answer
 GREETING_SECONDS = 5.0  # how long entering waits to hear whether the store can take the study
-
-_log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -55,6 +48,8 @@ class Recorder:
         return str(self._failure) if self._failure else None
 
     def __enter__(self) -> Self:
+        if self._tracking_uri:  # the wait for its answer must not include the import
+            import_module("routelab.tracking.mirror")
         self._thread.start()
         try:
             if self._tracking_uri:
@@ -100,6 +95,8 @@ class Recorder:
             self._writer.release(force=True)
 
     def _round(self, *, last: bool) -> bool:
+        from routelab.tracking.mirror import Mirror  # MLflow loads for seconds, while the workers start
+
         with self._guard:
             keys, self._changed = self._changed, set()
             alive = set() if last else set(self._alive)
@@ -125,52 +122,3 @@ class Recorder:
             return False
         self._failure = unreadable
         return True
-
-
-def send_leftovers(folder: StudyFolder, tracking_uri: str | None) -> str:
-    """Send what an outage or a killed driver left unsent, unless a driver is at work in the folder.
-
-    Returns the URI to read the study from: for the store of a read-only folder, that of a copy.
-    """
-    uri = store_uri(folder, tracking_uri)
-    with explained(uri):
-        try:
-            lock = writer_lock(folder).acquire()
-        except Timeout:
-            return uri
-        except OSError as error:
-            if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
-                raise
-        else:
-            with lock:
-                _send_all(folder, uri, scratch=False)
-            return uri
-    if is_own_store(folder, uri):
-        with explained(tempfile.gettempdir()):
-            uri = scratch_copy(folder)
-            _send_all(folder, uri, scratch=True)
-    return uri
-
-
-def _send_all(folder: StudyFolder, uri: str, *, scratch: bool) -> None:
-    """MLflow does not retry a call that makes a run. A new Mirror looks whether it did, and goes on."""
-    sent: set[str] = set()
-    failed_at = None
-    while True:
-        try:
-            mirror = Mirror(folder, uri, scratch=scratch)
-            mirror.send_study()
-            sent.add(STUDY_KEY)
-            for key in sorted({*mirror.local_keys()} - sent):
-                try:
-                    # Without the lock, only a run's record can say whether it is at work.
-                    mirror.send_run(key, alive=scratch)
-                except InputError as error:
-                    _log.warning("Note: %s. MLflow keeps what it had of this run.", error)
-                sent.add(key)
-        except MlflowException as error:
-            if failed_at == len(sent) or isinstance(root_cause(error), OSError):  # stuck, or unreachable
-                raise
-            failed_at = len(sent)
-        else:
-            return

@@ -18,7 +18,6 @@ from mlflow.utils.rest_utils import http_request
 
 from routelab.errors import InputError
 from routelab.files import cache_folder, replacing
-from routelab.study.folder import StudyFolder
 from routelab.study.parsing import parse_record
 from routelab.study.records import Manifest
 from routelab.tracking.location import OWN_STORE, check_uri, public_uri, relocated, sqlite_path, sqlite_uri
@@ -42,10 +41,6 @@ _DEFAULTS = {
     # A pooled connection would go on reading a SQLite file that has been replaced.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
-
-
-def store_uri(folder: StudyFolder, tracking_uri: str | None) -> str:
-    return tracking_uri or sqlite_uri(folder.path / OWN_STORE)
 
 
 def configure_mlflow() -> None:

@@ -8,9 +8,11 @@ import pytest
 from routelab.errors import InputError
 from routelab.tracking import recorder as recording
 from routelab.tracking import store as storing
+from routelab.tracking.leftovers import send_leftovers
+from routelab.tracking.location import store_uri
 from routelab.tracking.reader import open_study
-from routelab.tracking.recorder import Recorder, send_leftovers
-from routelab.tracking.store import Store, store_uri
+from routelab.tracking.recorder import Recorder
+from routelab.tracking.store import Store
 from tests.synthetic_study import TEST, plan, run_key, save, write_run, write_study
 
 PAIR = plan({"model.regret": ["off", "on"]}, seeds=1)
