@@ -1,6 +1,8 @@
 """Optimisers. Before every step the schedule multiplies each group's own rate."""
 
 import inspect
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +12,8 @@ from routelab.config.run import TrainSettings
 from routelab.training.matrix_optimisers import Muon, Soap
 
 
-def _eager(kind: type[torch.optim.Adam]) -> type[torch.optim.Adam]:
+@cache
+def _eager(kind: type) -> Callable[..., torch.optim.Optimizer]:
     """Without torch's wrappers for torch.compile, which import its compiler: a second in every process."""
     methods = {
         name: inspect.unwrap(getattr(kind, name))
@@ -19,23 +22,20 @@ def _eager(kind: type[torch.optim.Adam]) -> type[torch.optim.Adam]:
     return type(kind.__name__, (kind,), methods | {"step": torch.no_grad()(methods["step"])})
 
 
-Adam, AdamW = _eager(torch.optim.Adam), _eager(torch.optim.AdamW)
-
-
 def adam(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:
-    return Adam(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
+    return _eager(torch.optim.Adam)(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
 
 
 def adamw(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:
-    return AdamW(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
+    return _eager(torch.optim.AdamW)(groups, lr=train.lr, weight_decay=train.weight_decay, fused=True)
 
 
 def muon(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:
-    return Muon(groups, train.lr, train.weight_decay)
+    return _eager(Muon)(groups, train.lr, train.weight_decay)
 
 
 def soap(groups: list[dict[str, Any]], train: TrainSettings) -> torch.optim.Optimizer:
-    return Soap(groups, train.lr, train.weight_decay)
+    return _eager(Soap)(groups, train.lr, train.weight_decay)
 
 
 def relative_rates(optimiser: torch.optim.Optimizer, train: TrainSettings) -> list[float]:

@@ -52,7 +52,7 @@ def run(*overrides, **options):
         ("", "cuda", "checking the cuda engine"),
         ("wrong-gradient", "plain", "wrong on this GPU (step 1 at size 6"),
         ("wrong-tours", "plain", "wrong on this GPU (decoding at size 6"),
-        ("slow-kernel", "plain", "no faster here"),
+        pytest.param("slow-kernel", "plain", "no faster here", marks=pytest.mark.slow),
     ],
 )
 def test_a_run_finishes_on_the_engine_that_the_check_allows(card, fault, engine, said):
@@ -116,7 +116,7 @@ def test_the_comparison_covers_the_rollout_baseline_and_the_smallest_size(card):
     assert {each.stage[-6:] for each in comparisons} == {"size 4", "size 7"}
 
 
-@pytest.mark.parametrize("engine", ["auto", "plain"])
+@pytest.mark.parametrize("engine", [pytest.param("auto", marks=pytest.mark.slow), "plain"])
 def test_a_run_waits_on_a_full_card_and_then_finishes(card, engine):
     card.has("full")
     notices = []

@@ -38,6 +38,11 @@ class Replay(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._calls: list[Call] = []
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch's guard against torch.compile would import that, for a second in every process."""
+        return False
+
     def __call__(self) -> None:
         with np.errstate(all="ignore"):  # torch does not warn of infinities either
             for call in self._calls:
