@@ -14,6 +14,7 @@ class Draught(plugins.Cvrp):
 
     fields = (plugins.Field("draught", per="node", unit="load"),)  # besides demand and capacity
     features = 4
+    is_pure = True  # the rules depend on their arguments alone, so the cpu engine may replay them
 
     def draw(
         self, coordinates: NDArray[np.float64], random: np.random.Generator, settings: plugins.ProblemSettings

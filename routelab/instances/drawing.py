@@ -24,7 +24,7 @@ class Scene(NamedTuple):
     def of(cls, instances: Instances, row: int) -> Self:
         own = {name: values[row] for name, values in instances.fields.items()}
         pickups = np.flatnonzero(own["pickup"]).tolist() if "pickup" in own else None
-        prizes = own["prize"].tolist() if np.ndim(own.get("prize")) else None
+        prizes = own["prize"].tolist() if np.ndim(own.get("prize", 0)) else None
         return cls(instances.coordinates[row].tolist(), bool(np.all(own.get("open"))), pickups, prizes)
 
 

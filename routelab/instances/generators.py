@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from routelab.config.registry import Registry
 from routelab.config.run import ProblemSettings
 from routelab.errors import InputError
+from routelab.instances.definition import Definition
 from routelab.instances.types import Instances
 from routelab.instances.validation import valid_instances
 
@@ -76,7 +77,7 @@ def standard_set(problem: ProblemSettings) -> Instances:
 
 
 def _drawn(problem: ProblemSettings, points: NDArray[np.float64], random: np.random.Generator) -> Instances:
-    definition = problem.definition
+    definition: Definition = problem.definition
     try:
         return definition.instances(points, definition.draw(points, random, problem))
     except ValueError as error:

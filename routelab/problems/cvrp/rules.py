@@ -26,7 +26,8 @@ class Routes(Problem):
         return 3 * capacity_shares(batch, batch.demand)
 
     def finished(self, state: Any) -> Tensor:
-        return (state.remaining == 0) & (state.current == 0)
+        finished: Tensor = (state.remaining == 0) & (state.current == 0)
+        return finished
 
     def with_depot(self, allowed: Tensor, state: Any) -> Tensor:
         """A vehicle may always return, and stays at the depot only once it has finished."""
