@@ -54,22 +54,32 @@ OTHERS = {
     "width192-cvrp50": row("cvrp", 50, model={"width": 192, "head_width": 24}),
     "heads4-cvrp50": row("cvrp", 50, model={"heads": 4, "head_width": 32}),
 }
+TRAINED = [f"trained-{name}" for name in ("cvrp20", "cvrp50", "cvrp100", "tsp100")]
+STILL = {"lr": 1e-12}  # the optimiser does all its work, and the policy stays as confident as it was
 
 
-def measure(side, given, evaluate, threads, seconds):
-    """Instances a second in the median unit after a warm-up, and the peak memory past set-up in MB."""
+def trained_rows(folder):
+    return {
+        label: HEADLINE[name] | {"model": {"checkpoint": str(folder / f"{name}.pt")}, "train": STILL}
+        for label, name in ((label, label.removeprefix("trained-")) for label in TRAINED)
+    }
+
+
+def measure(side, given, evaluate, threads, options):
+    """Instances a second in the median unit after a warm-up, the peak MB past set-up, and the last cost."""
     settings = resolve_run(given)
     work = side(settings, evaluate)
     torch.set_num_threads(threads)  # only now: importing rl4co resets it
     before = psutil.Process().memory_info().rss
     work()
     times = []
-    while len(times) < 3 or sum(times) < seconds:
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
+    clock = time.process_time if threads == 1 else time.perf_counter  # other work then counts less
+    while len(times) < options.steps or sum(times) < options.seconds:
+        started = clock()
+        cost = work()
+        times.append(clock() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return settings.train.batch_size / statistics.median(times), (peak - before) / 1e6
+    return settings.train.batch_size / statistics.median(times), (peak - before) / 1e6, cost
 
 
 def in_new_process(*arguments):
@@ -78,31 +88,46 @@ def in_new_process(*arguments):
 
 
 def main():
-    rows = HEADLINE | PROBLEMS | OTHERS
+    groups = {
+        "headline": list(HEADLINE),
+        "trained": TRAINED,
+        "problems": list(PROBLEMS),
+        "others": list(OTHERS),
+    }
+    names = [name for group in groups.values() for name in group]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=list(HEADLINE), help=f"all, or any of {', '.join(rows)}")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    also = "time routelab again with this setting, such as train.precision=bfloat16; rl4co stays as it is"
+    parser.add_argument(
+        "rows", nargs="*", default=["headline"], help=f"any of {', '.join([*groups, *names])}"
+    )
+    parser.add_argument(
+        "--policies", type=Path, help="for the trained rows: what benchmarks/policies.py wrote"
+    )
+    parser.add_argument("--threads", type=int, nargs="+", default=[1])
+    also = "time routelab again with this setting, such as train.thinning=0; rl4co stays as it is"
     parser.add_argument("--also", action="append", default=[], metavar="KEY=VALUE", help=also)
-    parser.add_argument("--seconds", type=float, default=4, help="least time measured for each figure")
+    parser.add_argument("--seconds", type=float, default=3, help="least time measured for each figure")
+    parser.add_argument("--steps", type=int, default=3, help="fewest steps measured for each figure")
     options = parser.parse_args()
+    rows = HEADLINE | PROBLEMS | OTHERS | (trained_rows(options.policies) if options.policies else {})
+    wanted = [name for word in options.rows for name in groups.get(word, [word])]
+    for name in set(wanted) - set(rows):
+        parser.error(f"{name} needs --policies" if name in TRAINED else f"there is no row {name}")
 
-    print("| Work | Threads | routelab, instances/s | rl4co | Ratio | routelab, extra MB | rl4co |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name in rows if options.rows == ["all"] else options.rows:
+    print("| Work | Threads | routelab, instances/s | rl4co | Ratio | Extra MB | rl4co | Cost | rl4co |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    for name in wanted:
         given, evaluate = rows[name], name.startswith("evaluate")
-        if name.startswith("trained") and not TRAINED.exists():
-            workloads.train_briefly(TRAINED)
         variants = {name: given} | {
             f"{name}, {setting}": overridden(read_document(given), setting).values for setting in options.also
         }
         for threads in options.threads:
-            peer, peer_memory = in_new_process(workloads.peer, given, evaluate, threads, options.seconds)
+            peer, peer_memory, peer_cost = in_new_process(workloads.peer, given, evaluate, threads, options)
             for label, variant in variants.items():
-                ours, memory = in_new_process(workloads.ours, variant, evaluate, threads, options.seconds)
+                ours, memory, cost = in_new_process(workloads.ours, variant, evaluate, threads, options)
+                costs = f"{cost:.2f} | {peer_cost:.2f}" if name in TRAINED else "|"
                 print(
                     f"| {label} | {threads} | {ours:.1f} | {peer:.1f} | {ours / peer:.2f}"
-                    f" | {memory:.0f} | {peer_memory:.0f} |",
+                    f" | {memory:.0f} | {peer_memory:.0f} | {costs} |",
                     flush=True,
                 )
 
