@@ -1,4 +1,4 @@
-"""Whether thinning reaches a cost sooner than the exact gradient: python benchmarks/thinning.py [KEY=VALUE...]
+"""Whether thinning reaches a given cost sooner: python benchmarks/thinning.py [KEY=VALUE...]
 
 The keys are a run's settings. Each seed trains both ways on the same instances, step by step in turns.
 """

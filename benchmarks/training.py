@@ -41,10 +41,10 @@ PROBLEMS["sdvrp50"] = row("sdvrp", 50, train={"batch_size": 8})
 PROBLEMS["sdvrp100"] = row("sdvrp", 100, train={"batch_size": 2})
 # An untrained policy ends an orienteering tour after a few moves, which leaves mostly the encoder to time.
 # In these rows both sides start from one briefly trained policy, in the network that rl4co's POMO has.
-TRAINED = Path("results", "benchmarks", "op.pt").resolve()
+OP_POLICY = Path("results", "benchmarks", "op.pt").resolve()
 for size in (50, 100):
     PROBLEMS[f"trained-op{size}"] = row(
-        "op", size, model={"logit_keys": "projection", "checkpoint": str(TRAINED)}
+        "op", size, model={"logit_keys": "projection", "checkpoint": str(OP_POLICY)}
     )
 OTHERS = {
     "cvrp37": row("cvrp", 37),
@@ -117,6 +117,8 @@ def main():
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for name in wanted:
         given, evaluate = rows[name], name.startswith("evaluate")
+        if name.startswith("trained-op") and not OP_POLICY.exists():
+            workloads.train_briefly(OP_POLICY)
         variants = {name: given} | {
             f"{name}, {setting}": overridden(read_document(given), setting).values for setting in options.also
         }
@@ -124,7 +126,7 @@ def main():
             peer, peer_memory, peer_cost = in_new_process(workloads.peer, given, evaluate, threads, options)
             for label, variant in variants.items():
                 ours, memory, cost = in_new_process(workloads.ours, variant, evaluate, threads, options)
-                costs = f"{cost:.2f} | {peer_cost:.2f}" if name in TRAINED else "|"
+                costs = f"{cost:.2f} | {peer_cost:.2f}" if name.startswith("trained") else "|"
                 print(
                     f"| {label} | {threads} | {ours:.1f} | {peer:.1f} | {ours / peer:.2f}"
                     f" | {memory:.0f} | {peer_memory:.0f} | {costs} |",

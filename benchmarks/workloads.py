@@ -4,50 +4,11 @@ A training step returns its mean cost.
 """
 
 import copy
-import re
 from pathlib import Path
 
 import torch
 
 from routelab.config.parts import VARIANTS
-
-# Patterns for the start of our weights' names, and rl4co's names.
-PEER_NAMES = {
-    r"encoder.embedding.depot": "encoder.init_embedding.init_embed_depot",
-    r"encoder.embedding.customer": "encoder.init_embedding.init_embed",
-    r"encoder.(layers.\d+).attention.query": r"encoder.net.\1.0.module.Wqkv",
-    r"encoder.(layers.\d+).attention.out": r"encoder.net.\1.0.module.out_proj",
-    r"encoder.(layers.\d+).attention_norm": r"encoder.net.\1.1.normalizer",
-    r"encoder.(layers.\d+).expand": r"encoder.net.\1.2.module.lins.0",
-    r"encoder.(layers.\d+).contract": r"encoder.net.\1.2.module.lins.1",
-    r"encoder.(layers.\d+).feed_forward_norm": r"encoder.net.\1.3.normalizer",
-    r"decoder.key": "decoder.project_node_embeddings",
-    r"decoder.q_last": "decoder.context_embedding.project_context",
-    r"decoder.out": "decoder.pointer.project_out",
-}
-
-
-def peer_weights(path):
-    """With which rl4co computes what this policy of preset pomo does.
-
-    rl4co also has a bias on queries, keys and values, which is zero here, and a projection of the logit keys,
-    which is the identity.
-    """
-    from routelab.evaluation.policy_files import load_policy
-
-    policy = load_policy(path)
-    weights, width = policy.state_dict(), policy.settings.width
-    for depth in range(policy.settings.layers):
-        at = f"encoder.layers.{depth}.attention"
-        parts = [weights.pop(f"{at}.{part}.weight") for part in ("query", "key", "value")]
-        weights |= {f"{at}.query.weight": torch.cat(parts), f"{at}.query.bias": torch.zeros(3 * width)}
-    parts = [weights["decoder.key.weight"], weights.pop("decoder.value.weight"), torch.eye(width)]
-    weights["decoder.key.weight"] = torch.cat(parts)
-    if (first := weights.pop("decoder.q2.weight", None)) is not None:
-        weights["decoder.q_last.weight"] = torch.cat([first, weights["decoder.q_last.weight"]], dim=1)
-    for ours, theirs in PEER_NAMES.items():
-        weights = {re.sub(f"^{ours}", theirs, name): weight for name, weight in weights.items()}
-    return weights
 
 
 def ours(settings, evaluate):
@@ -85,6 +46,8 @@ def _copy_weights(path, peer):
     from routelab.evaluation.policy_files import load_policy
 
     ours, theirs = load_policy(path).state_dict(), peer.state_dict()
+    # Of the two networks only rl4co's always projects its logit keys.
+    ours.setdefault("decoder.logit_key.weight", torch.eye(len(ours["decoder.out.weight"])))
     sizes = [weight.numel() for weight in theirs.values()]
     runs = torch.arange(1, 1 + sum(sizes), dtype=torch.float64).split(sizes)
     numbers = {
@@ -122,8 +85,6 @@ def peer(settings, evaluate):
         use_graph_context="q1" in model.query_terms,
         out_bias_pointer_attn=bool(model.checkpoint),
     )
-    if model.checkpoint:
-        policy.load_state_dict(policy.state_dict() | peer_weights(Path(model.checkpoint)))
     if model.checkpoint:
         _copy_weights(Path(model.checkpoint), policy)
     frozen = copy.deepcopy(policy).eval()
