@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,6 @@ def import_ray(address: str | None) -> None:
     os.environ.update(_ALWAYS)
     if address is None:
         os.environ[_OPEN_TO_NETWORK] = "0"
-    import ray.tune
     from ray._private import ray_constants
 
     if address is None and ray_constants.ENABLE_RAY_CLUSTER:
@@ -68,7 +68,7 @@ def import_ray(address: str | None) -> None:
             "Ray was imported before routelab could confine it to loopback;"
             f" set {_OPEN_TO_NETWORK}=0 before importing it"
         )
-    logging.getLogger(ray.tune.__name__).setLevel(logging.CRITICAL)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
 
 
 def check_address(address: str) -> None:
@@ -109,10 +109,16 @@ def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
     cards = ",".join(card.visible_name for card in machine.cards)
     visible = {"CUDA_VISIBLE_DEVICES": cards} if cards else {}
+    users_home = {"HOME": str(Path.home())}
+
+    def import_tune() -> None:
+        with _environment(users_home):
+            import_module("ray.tune")
+
     with _environment(token), daemon_home() as home:
         try:
             settings = home | pools | visible | loopback() | KEEP_PRIORITY | _NO_SPARE_WORKERS
-            with _environment(settings), without_monitoring():
+            with _environment(settings), without_monitoring(meanwhile=import_tune):
                 _init(
                     address="local",
                     num_cpus=machine.cpus,

@@ -4,7 +4,7 @@ These are private names of Ray, which is why its version has a ceiling.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,11 @@ _NO_PORT = -1  # as in an installation of Ray without its dashboard
 
 
 @contextmanager
-def without_monitoring() -> Iterator[None]:
+def without_monitoring(meanwhile: Callable[[], None]) -> Iterator[None]:
     """Leaves out the autoscaler, the usage reporter, the log monitor and the dashboard's agent.
 
     One machine needs none of them, and each is a Python process that takes a second to start.
+    `meanwhile` is called while the daemons that remain are starting.
     """
     start_raylet, python = Node.start_raylet, services._build_python_executable_command_memory_profileable
 
@@ -30,6 +31,7 @@ def without_monitoring() -> Iterator[None]:
         for port in _AGENT_PORTS:  # the raylet waits for these
             _raylet.persist_port(node._session_dir, node._node_id, getattr(_raylet, port), _NO_PORT)  # type: ignore[attr-defined]
         start_raylet(node, *arguments)
+        meanwhile()
 
     def command(component: str, *arguments: Any, **options: Any) -> Any:
         if component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT:

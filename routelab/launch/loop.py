@@ -36,8 +36,7 @@ from routelab.tracking.recorder import Recorder
 if TYPE_CHECKING:
     from routelab.reporting.report import Report
 
-# Imported while the driver waits. The recorder imports MLflow itself, and two threads must not both do so.
-_FOR_MLFLOW = ("sqlalchemy.orm", "alembic.command")
+# Imported while runs are at work. The report's own modules would import MLflow beside the recorder's thread.
 _FOR_THE_REPORT = (
     "scipy.special",
     *(f"matplotlib.backends.backend_{kind}" for kind in ("agg", "pdf", "svg")),
@@ -162,11 +161,7 @@ def _workers(plan: Plan, folder: StudyFolder, options: Options, display: Display
     from routelab.cluster.placement import place
     from routelab.cluster.preflight import check_nodes
 
-    with ExitStack() as stack:
-        # Most of Ray's start is waiting for its daemons.
-        with importing_meanwhile(*_FOR_MLFLOW):
-            ray = joined_ray(address) if address else private_ray(this_machine(plan.study), threads)
-            nodes = stack.enter_context(ray)
+    with joined_ray(address) if address else private_ray(this_machine(plan.study), threads) as nodes:
         if address:
             check_nodes(plan, folder)
         runs, engine = runs_ahead(plan, folder, options.retry_failed), stored_timed_engine(plan, folder)
