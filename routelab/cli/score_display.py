@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from textwrap import shorten
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -17,7 +17,6 @@ from routelab.cli.progress import LOG_SECONDS, duration
 from routelab.config.scoring import ScoringSettings
 from routelab.instances.datasets import Dataset
 from routelab.instances.solutions import TOUR_SUFFIXES
-from routelab.problems.checker import excess_routes
 
 MAX_LISTED = 200
 
@@ -28,7 +27,7 @@ def print_costs(
     refused = f", {len(dataset.refused)} files refused" if dataset.refused else ""
     print(f"{test.data}: {len(dataset):,} scored with {test.label} in {seconds:.1f} s{refused}")
     print(f"  mean {maximises or 'cost':<10} {_mean(_as_shown(scores, maximises)['cost'])}")
-    if names := _short_of_vehicles(dataset, scores):
+    if names := scores.filter(pc.field("excess_routes") > 0)["instance"].to_pylist():
         listed = shorten(", ".join(names), 80, placeholder=" ...")
         print(f"  more routes than vehicles on {len(names):,}: {listed}")
     sys.stdout.flush()
@@ -83,16 +82,6 @@ def _as_shown(scores: pa.Table, maximises: str | None) -> pd.DataFrame:
     if maximises:
         frame[["cost", "reference"]] = 0 - frame[["cost", "reference"]]
     return frame
-
-
-def _short_of_vehicles(dataset: Dataset, scores: pa.Table) -> list[str]:
-    names, first = [], 0
-    for part in dataset.parts:
-        for row in np.flatnonzero(np.isfinite(part.instances.fields.get("vehicles", []))).tolist():
-            if excess_routes(part.instances[row : row + 1], np.array([scores["tour"][first + row].as_py()])):
-                names.append(part.names[row])
-        first += len(part.names)
-    return names
 
 
 def _mean(costs: pd.Series) -> str:

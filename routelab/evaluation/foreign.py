@@ -122,7 +122,8 @@ def translate(checkpoint: object, path: Path, assume: Mapping[str, Any]) -> Tran
         if any(mark in name for name in given):
             raise InputError(
                 f"{path}: seems to come from {network}, and routelab has no such network. To compare with it,"
-                " save the costs that its own code gives as a table, and pass that as --reference"
+                " save the costs that its own code gives as a CSV with the columns instance and cost, and"
+                " evaluate your policy on the same data with that file as --reference"
             )
     convert: Callable[[], tuple[Weights, dict[str, Any]]]
     if "pytorch-lightning_version" in attributes(checkpoint) or any("init_embedding." in n for n in given):

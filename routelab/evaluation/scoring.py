@@ -10,6 +10,7 @@ from routelab.evaluation.references import References
 from routelab.evaluation.solving import solve
 from routelab.instances.datasets import Dataset
 from routelab.policy.policy import Policy
+from routelab.problems.checker import excess_routes
 
 SCHEMA = pa.schema(
     {
@@ -21,8 +22,9 @@ SCHEMA = pa.schema(
         "reference_source": pa.string(),
         "dataset_hash": pa.string(),
         "decoding": pa.string(),
+        "excess_routes": pa.int32(),  # beyond the vehicles that a file states; version 1 lacks it
     },
-    metadata={"format_version": "1"},
+    metadata={"format_version": "2"},
 )
 
 
@@ -42,6 +44,12 @@ def score_dataset(
         "tour": [tour[tour >= 0].astype(np.int32) for found in solutions for tour in found.tours],
         "dataset_hash": [dataset.digest] * len(costs),
         "decoding": [scoring.label] * len(costs),
+        "excess_routes": np.concatenate(
+            [
+                excess_routes(part.instances, found.tours)
+                for part, found in zip(dataset.parts, solutions, strict=True)
+            ]
+        ),
     }
     unknown = dict.fromkeys(("reference", "gap", "reference_source"), [None] * len(costs))
     return with_references(pa.table(columns | unknown, schema=SCHEMA), references)

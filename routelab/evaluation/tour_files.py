@@ -13,6 +13,7 @@ from routelab.instances.datasets import Dataset
 from routelab.instances.drawing import Scene, draw_tour
 from routelab.instances.formats.contents import StopNames
 from routelab.instances.solutions import routes_of, write_solution
+from routelab.instances.spreadsheets import as_text
 from routelab.instances.types import Instances
 
 
@@ -36,9 +37,7 @@ def _write_routes(path: Path, instance: Instances, stops: StopNames, tour: list[
         writer.writerow(["vehicle", "stop", "name"])
         for vehicle, route in enumerate(routes_of([*tour[start:], *tour[:start]]), 1):
             for place, node in enumerate([0, *route, *end]):
-                name = stops.names[node]
-                is_formula = name.startswith(("=", "+", "-", "@"))
-                writer.writerow([vehicle, place, "'" * is_formula + name])
+                writer.writerow([vehicle, place, as_text(stops.names[node])])
 
 
 def save_pictures(dataset: Dataset, scores: pa.Table, folder: Path, maximises: str | None = None) -> None:

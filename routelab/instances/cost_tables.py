@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from routelab.instances.opening import MAX_TEXT_BYTES, read_text, reading
+from routelab.instances.opening import MAX_TEXT_BYTES, read_text, reading, suffix_of
 from routelab.instances.spreadsheets import find_header, read_numbers
 
 # Headers of the column that identifies instances, the preferred ones first.
@@ -16,6 +16,7 @@ ID_HEADERS = (*NAME_HEADERS, "instance_id", "instance_name", "id")
 INDEX_HEADER = re.compile(r"|index|idx|unnamed:_\d+")
 SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 WORDED_COMMENT = re.compile(r"#+(\s.*[^\W\d]|\S*[a-z])")
+_OTHER_TABLES = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".npz", ".pt")
 
 # A line's number, and its cells.
 Row = tuple[int, list[str]]
@@ -30,6 +31,8 @@ class CostTable:
 
 def read_costs(path: Path) -> CostTable:
     with reading(path, MAX_TEXT_BYTES) as file:
+        if suffix_of(path) in _OTHER_TABLES:
+            raise ValueError("costs are read from text; save them as CSV with the columns instance and cost")
         lines = read_text(file).splitlines()
         if found := find_header(
             "\n".join(lines), lambda cells: "cost" in cells and bool({*cells} & {*ID_HEADERS})

@@ -5,13 +5,14 @@ import gzip
 import hashlib
 import io
 import lzma
+import re
 import tarfile
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
@@ -23,6 +24,7 @@ MAX_TEXT_BYTES = 16 * 2**20
 MAX_SET_BYTES = 512 * 2**20
 MAX_ARCHIVE_FILES = 100_000
 COMPRESSIONS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
@@ -113,7 +115,8 @@ def unpacked(archive: Path) -> Path:
                         f" {MAX_ARCHIVE_FILES:,} files; unpack it yourself and give the folder"
                     )
                 if read:
-                    target = draft.joinpath(*(p for p in PurePosixPath(name).parts if p.strip("/.")))
+                    # PowerShell writes backslashes into its archives.
+                    target = draft.joinpath(*(step for step in re.split(r"[/\\]", name) if step.strip(".")))
                     target.parent.mkdir(parents=True, exist_ok=True)
                     target.write_bytes(read())
             with suppress(OSError):  # another process was quicker
@@ -128,7 +131,10 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], bytes] | No
             for entry in zipped.infolist():
                 if entry.flag_bits & 1:
                     raise ValueError("it has a password; unpack it yourself and give the folder")
-                yield entry.filename, entry.file_size, None if entry.is_dir() else zipped.open(entry).read
+                if entry.compress_type not in _ZIP_METHODS:  # such as Windows' Deflate64
+                    raise ValueError("Python lacks its compression; unpack it yourself and give the folder")
+                is_folder = entry.filename.endswith(("/", "\\"))
+                yield entry.filename, entry.file_size, None if is_folder else zipped.open(entry).read
     else:
         with tarfile.open(archive) as tar:
             for member in tar:

@@ -92,3 +92,8 @@ def read_numbers(cells: list[tuple[int, str, str]], separator: str) -> list[floa
                 " numbers without thousands separators, and with more or fewer than three decimals"
             )
     return first
+
+
+def as_text(cell: str) -> str:
+    """With a leading apostrophe, if a spreadsheet would run it as a formula."""
+    return re.sub(r"^(?=\s*[=+@-])", "'", cell)

@@ -60,8 +60,9 @@ def result_table(results: Results, test: str) -> TextTable:
         else:
             rows.append([*cells, result, "", "", "control"])
     measures = list(dict.fromkeys([worth.title, measure.title]))
+    better = measure.better if measure.sign == worth.sign else f"a {measure.better} {measure.name}"
     note = (
-        f"Mean ± standard deviation over seeds; {measure.better} is better. The difference is the arm's"
+        f"Mean ± standard deviation over seeds; {better} is better. The difference is the arm's"
         f" {measure.name} minus the control's, paired by seed, {_method(manifest, list(compared.values()))}"
     )
     if manifest.margin is not None:

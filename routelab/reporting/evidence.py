@@ -99,7 +99,7 @@ def _fetch(study: TrackedStudy, planned: tuple[ArmRecord, int]) -> PlannedRun:
     if key and record and record.status == "finished":
         policy = study.policy(key)
         for test in study.manifest.tests:
-            if (table := study.scores(key, test.key, SCORE_COLUMNS)) is not None:
+            if (table := study.scores(key, test.key, SCORE_COLUMNS, ["excess_routes"])) is not None:
                 scores[test.key] = table
     points = pa.table({"metric": pa.array(names, pa.string()), **numbers})
     validation = {name: column[validated].astype(np.float64) for name, column in numbers.items()}

@@ -11,7 +11,6 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.mathtext import MathTextParser
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 from routelab.instances.drawing import Scene, draw_tour
 from routelab.reporting.display import verdict_text
 from routelab.reporting.evidence import PlannedRun
+from routelab.reporting.fonts import font_families
 from routelab.reporting.formats import one_line
 from routelab.reporting.presentation import COST, Measure, Row
 from routelab.study.names import Span, spans_of
@@ -40,15 +40,13 @@ _VERDICT_STYLES = {
     "equivalent": (COLOURS[3], "s"),
     "detected": (COLOURS[0], "D"),
 }
-_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "PingFang SC", "Microsoft YaHei")
 
 
 @contextmanager
 def figure_style(*, formulas: bool = False) -> Iterator[None]:
     """With `formulas`, every name must pass through `label`. Without, a $ is a dollar sign."""
-    installed = font_manager.get_font_names()
     style: Any = {
-        "font.family": ["DejaVu Sans", *(font for font in _CJK_FONTS if font in installed), "sans-serif"],
+        "font.family": font_families(),
         "font.size": 9,
         "axes.titlesize": 9,
         "axes.spines.top": False,

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
+import pyarrow.compute as pc
+
 from routelab.config.arms import changed_settings
 from routelab.reporting.analysis import judged_tests
 from routelab.reporting.budgets import budget_findings
@@ -76,6 +78,7 @@ def caveats(results: Results) -> list[str]:
     manifest, training = results.manifest, presented(results, "training")
     names, worth = Names(manifest), objective(manifest).name
     notes = [note for test in manifest.tests for note in _test_notes(test, names.test(test.name))]
+    notes += _limited(_fleet_notes(results, names), "instances.parquet")
     if added := [names.arm(arm.name) for arm in manifest.arms if arm.earlier_reports]:
         notes.append(
             f"Reported before with other seeds: {_names(added)}. Each further look faces a stricter bound and"
@@ -220,6 +223,16 @@ def _effect(row: Row) -> str:
 def _test_notes(test: ScoringRecord, label: str) -> list[str]:
     notes = [f"Test “{label}”: {notice.rstrip('.')}." for notice in test.notices]
     return _limited(notes, f"the study's references/{test.key}.json")
+
+
+def _fleet_notes(results: Results, names: Names) -> list[str]:
+    over = results.tables["instances"].filter(pc.field("excess_routes") > 0)
+    tours = Counter(zip(over["test"].to_pylist(), over["arm"].to_pylist(), strict=True))
+    return [
+        f"Test “{names.test(test)}”: “{names.arm(arm)}” needs more routes than the instance has vehicles in"
+        f" {count:,} of its tours. Their costs count, although such a tour is no solution of the benchmark."
+        for (test, arm), count in tours.items()
+    ]
 
 
 def _equal_time(row: Row, ratio: float, worth: str) -> str:

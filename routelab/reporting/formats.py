@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from routelab.instances.spreadsheets import as_text
 from routelab.reporting.text_table import TextTable
 
 SCREEN_WIDTH = 130  # characters of a table on a web page
@@ -45,6 +46,6 @@ def to_csv(frame: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay numbers."""
 
     def text(cell: object) -> object:
-        return re.sub(r"^(?=\s*[=+@-])", "'", one_line(cell)) if isinstance(cell, str) else cell
+        return as_text(one_line(cell)) if isinstance(cell, str) else cell
 
     return str(frame.map(text).rename(columns=text).to_csv(index=False, lineterminator="\n"))

@@ -42,6 +42,7 @@ COLUMNS = {
         ("seed", _COUNT),
         *_fields(_TEXT, "test instance"),
         *_fields(_NUMBER, "cost reference gap"),
+        ("excess_routes", _COUNT),
     ],
     "scores": [
         ("arm", _TEXT),

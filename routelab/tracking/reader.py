@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import dirname
@@ -75,12 +76,16 @@ class TrackedStudy:
     def journal(self, key: str) -> list[JournalEntry]:
         return parse_journal(self.file(key, "journal.jsonl") or b"")
 
-    def scores(self, key: str, test_key: str, columns: list[str]) -> pa.Table | None:
+    def scores(
+        self, key: str, test_key: str, columns: list[str], optional: Sequence[str] = ()
+    ) -> pa.Table | None:
         name = f"scores/{test_key}.parquet"
         if (content := self.file(key, name)) is None:
             return None
         try:
-            return pq.ParquetFile(io.BytesIO(content)).read(columns, use_threads=False).select(columns)
+            file = pq.ParquetFile(io.BytesIO(content))
+            columns = [*columns, *(column for column in optional if column in file.schema.names)]
+            return file.read(columns, use_threads=False).select(columns)
         except (pa.ArrowException, OSError, KeyError) as error:
             raise InputError(f"MLflow run {key}: {name} is damaged: {error}") from None
 

@@ -80,3 +80,16 @@ def test_only_a_cost_of_0_has_a_gap_to_a_reference_of_0(tmp_path):
     )
     scores = score_dataset(policy, load_dataset(path), references, ScoringSettings(data=path), engine="plain")
     assert scores["gap"].to_pylist() == [0, None]
+
+
+def test_scores_count_the_routes_beyond_a_files_vehicles(tmp_path):
+    for vehicles in (1, 3):
+        rows = "".join(f"{node} {node} 0 {min(node, 1)} 0 99 0\n" for node in range(4))
+        (tmp_path / f"{vehicles}.txt").write_text(f"NUMBER CAPACITY\n{vehicles} 1\nCUST NO. XCOORD.\n{rows}")
+    policy, references = (
+        Policy("vrptw", ModelSettings(width=8, layers=0)),
+        References(np.ones(2), ["a"] * 2, []),
+    )
+    test = ScoringSettings(data=str(tmp_path))
+    scores = score_dataset(policy, load_dataset(test.data), references, test, engine="plain")
+    assert scores["excess_routes"].to_pylist() == [2, 0]

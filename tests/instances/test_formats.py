@@ -100,6 +100,22 @@ def test_an_archive_writes_nothing_outside_its_folder(tmp_path):
     assert not (tmp_path / "box.tsp").exists()
 
 
+def test_a_zip_from_powershell_keeps_its_folders():
+    with zipfile.ZipFile("set.zip", "w") as archive:
+        archive.writestr("set\\", "")
+        archive.writestr("set\\Instances\\bow.vrp", BOW.read_text())
+        archive.writestr("set\\Solutions\\bow.sol", "Route #1: 1 2\nRoute #2: 3 4\nCost 240\n")
+    assert references("set.zip") == ([240], [])
+
+
+def test_a_zip_in_windows_own_compression_is_refused():
+    with zipfile.ZipFile("set.zip", "w") as archive:
+        archive.writestr("box.tsp", BOX.read_text())
+        archive.getinfo("box.tsp").compress_type = 9  # Deflate64
+    with pytest.raises(InputError, match=r"set\.zip: .*unpack it yourself"):
+        load_dataset("set.zip")
+
+
 def test_a_folders_other_texts_are_neither_data_nor_part_of_its_key():
     write("set/C1.txt", SOLOMON)
     before = data_fingerprint("set")
@@ -266,6 +282,29 @@ def test_solomons_layout_and_vrplibs_give_one_instance():
     entries |= {"DEMAND_SECTION": [0, 1, 1, 1], "TIME_WINDOW_SECTION": [[0, 99], [0, 10], [20, 30], [0, 50]]}
     vrplib.write_instance("tiny.vrp", entries)
     assert load_dataset("tiny.vrp").digest == load_dataset(write("TINY.TXT", SOLOMON)).digest
+
+
+def test_a_cvrp_set_is_not_taken_for_orienteering():
+    _, arrays = generated("cvrp")
+    records = zip(*(arrays[name].tolist() for name in ("depot", "points", "demand", "capacity")), strict=True)
+    with pytest.raises(InputError, match="it holds cvrp data, and the policy is for op"):
+        load_dataset(write("a.pkl", pickle.dumps(list(records))), problem="op")
+    whole_prizes = [([0, 0], [[3, 4], [30, 40]], [1, 2], 20)]
+    assert load_dataset(write("b.pkl", pickle.dumps(whole_prizes)), problem="op").problem == "op"
+
+
+def test_lkhs_scale_leaves_no_rounding_to_whole_units():
+    text = "SCALE : 1000\n" + BOX.read_text()
+    dataset = load_dataset(write("a.tsp", text.replace("EUC_2D", "CEIL_2D")))
+    assert dataset.parts[0].instances.distance == "exact"
+    with pytest.raises(InputError, match="SCALE changes how ATT rounds"):
+        load_dataset(write("b.tsp", text.replace("EUC_2D", "ATT")))
+
+
+@pytest.mark.parametrize("name", ["costs.xlsx", "costs.parquet"])
+def test_costs_that_are_not_text_are_refused_with_a_next_step(name):
+    with pytest.raises(InputError, match=f"{name}: .*save them as CSV"):
+        named_references(load_dataset(str(BOX)), Path(write(name, b"PK\3\4\0\x81")))
 
 
 def test_lkh_and_pyvrp_list_backhauls_differently():

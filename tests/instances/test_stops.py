@@ -88,8 +88,9 @@ def test_a_locales_numbers_are_read_exactly_or_refused(tmp_path_factory, points,
         ("instance,cost\n0,4\n", "give it as --reference"),
         ("x,y,demand,due date\n0,0,0,99\n1,1,1,9\n", "holds vrptw data, and the policy is for cvrp"),
         ("x,y,demand\n" + "1,1,0\n" * 2002, "2,001 customers"),
+        ("name,x,y,demand\nBarn,1,1,\nDEPOT,0,0,0\n", "line 3: the depot must be the first row"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_refusal_names_the_file_and_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=rf"stops\.csv: .*{cause}"):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from routelab.instances.drawing import Scene
 from routelab.reporting.figures import example_tours, figure_style, learning_curves, save_figure
@@ -52,3 +53,11 @@ def test_a_tour_shows_its_skipped_nodes_and_its_prize_and_an_open_route_does_not
     assert (is_filled, axes.get_xlabel()) == ([1, 1, 0], "prize 2")
     (axes,) = example_tours(Scene(points, open_routes=True), {"a": (3.0, [0, 1, 2, 0, 3, 0])}, COST).axes
     assert [line.get_xydata().tolist() for line in axes.lines[0:4:2]] == [points[:3], [points[0], points[3]]]
+
+
+def test_the_small_font_draws_names_beside_a_formula(tmp_path, caplog):
+    with figure_style(formulas=True):
+        figure = Figure((2, 1))
+        figure.text(0, 0.5, "η Łódź Привет ≤ $q_2$")
+        save_figure(figure, tmp_path / "names")
+    assert not caplog.records  # of missing glyphs

@@ -10,7 +10,7 @@ import pytest
 from routelab.config.labels import Label, Labels
 from routelab.reporting.display import result_table
 from routelab.reporting.figures import label
-from routelab.reporting.findings import findings
+from routelab.reporting.findings import caveats, findings
 from routelab.reporting.latex import to_latex
 from routelab.reporting.paper_tables import paper_effects, paper_results
 from routelab.reporting.results import load_results
@@ -102,6 +102,7 @@ def test_figures_draw_a_labels_formula_and_no_other():
 def test_a_prize_without_references_is_shown_as_a_prize(with_store):
     manifest = plan({"model.regret": ["off", "on"]}).model_copy(update={"maximises": "prize"})
     folder = write_study(with_store, manifest, lambda arm, seed: -200 - arm * (10 + seed / 10))  # -6, -6.6
+    assert "a lower gap is better" in result_table(load_results(with_store), TEST.name).notes[0]
     for path in folder.runs.glob("*/scores/*.parquet"):
         table = pq.read_table(path)
         pq.write_table(table.set_column(3, "gap", [[None, *table["gap"].to_pylist()[1:]]]), path)
@@ -132,3 +133,14 @@ def test_validation_and_not_the_test_picks_each_arms_best_policy(with_store):
     assert paper_results(results).rows[1][1].startswith("† ")
     remote = load_results(tracking_uri=sqlite_uri(with_store / "mlflow.db"), study="demo")
     assert re.fullmatch(r"runs:/\w{32}/policy\.pt", remote.runs["policy"][0])
+
+
+def test_a_report_points_out_tours_that_need_more_vehicles(with_store):
+    manifest = plan({"model.regret": ["off", "on"]})
+    folder = write_study(with_store, manifest)  # its scores are of version 1, without the column
+    path = folder.run(manifest.arms[1].run_keys[0]).scores(TEST.key)
+    pq.write_table(pq.read_table(path).append_column("excess_routes", [[2, 1] + [0] * 8]), path)
+    results = load_results(with_store)
+    (note,) = (note for note in caveats(results) if "vehicles" in note)
+    assert "“regret=on” needs more routes than the instance has vehicles in 2 of its tours" in note
+    assert results.instances["excess_routes"].sum() == 3

@@ -129,12 +129,20 @@ def _record_fields(record: Any, request: Request) -> tuple[str, ...]:
             "a record must be (depot, customers, demands, capacity), or one of AM's or MVMoE's other layouts;"
             " further values may be constraints that routelab does not model"
         )
-    # An orienteering record has the very shape of a CVRP's.
-    if len(layout) == 2 and {"prize", "limit"} <= request.fields.keys():
-        return ("prize", "limit")
-    if len(layout) == 2 and re.match(r"op_(const|unif|dist)", request.path.name):  # as AM names them
-        return ("prize", "limit")
-    return _RECORDS[layout]
+    return ("prize", "limit") if len(layout) == 2 and _is_orienteering(record, request) else _RECORDS[layout]
+
+
+def _is_orienteering(record: Any, request: Request) -> bool:
+    """Its record has the very shape of a CVRP's."""
+    if re.match(r"op_(const|unif|dist)", request.path.name):  # as AM names them
+        return True
+    if not {"prize", "limit"} <= request.fields.keys():
+        return False
+    # Whole loads with a capacity, taken for prizes with a limit, would let one tour collect them all.
+    points, values, last = (numbers(value, "the first record") for value in record[1:4])
+    # A tour of n points in a square needs at most √(2n) sides and a few more.
+    longest = (np.sqrt(2 * len(points) + 2) + 3.25) * np.ptp(points)
+    return not ((values == np.rint(values)).all() and last >= longest)
 
 
 def _from_named(content: dict[Any, Any]) -> NamedArrays:

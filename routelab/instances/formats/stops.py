@@ -56,6 +56,8 @@ def read_stops(file: IO[bytes], request: Request) -> list[NamedArrays]:
         if total := next((cell for cell in cells if cell.lower().strip(":") in TOTALS), None):
             raise ValueError(f"line {line}: the row {total!r} is no stop; remove it")
     stop_names = [name or f"line {row.line}" for name, row in zip(stop_names, table.rows, strict=True)]
+    if set(read) - {"x", "y"}:  # without them it is a TSP, in which no stop differs
+        _require_depot_first(stop_names, table)
     columns = _numbers(table, header, read)
     # A blank is no constraint: no pickup, or a window that never closes. The depot's row needs only a place.
     for name, values in columns.items():
@@ -88,6 +90,15 @@ def read_stops(file: IO[bytes], request: Request) -> list[NamedArrays]:
             stop_names=StopNames(stop_names, table.separator),
         )
     ]
+
+
+def _require_depot_first(stop_names: list[str], table: Table) -> None:
+    """Sorting a sheet moves its depot."""
+    named = [row for row, name in zip(table.rows, stop_names, strict=True) if name.lower() == "depot"]
+    if named and named[0] is not table.rows[0]:
+        raise ValueError(
+            f"line {named[0].line}: the depot must be the first row below the header; move it up"
+        )
 
 
 def _numbers(table: Table, header: list[str], read: list[str]) -> dict[str, NDArray[np.float64]]:

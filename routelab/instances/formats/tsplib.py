@@ -148,8 +148,10 @@ def _rule(entries: dict[str, Any], names: list[str]) -> DistanceRule:
         return SCALED_RULES[stated, scale]
     if stated not in RULES:
         raise ValueError(f"EDGE_WEIGHT_TYPE is {stated}; the supported ones are {', '.join(RULES)}")
+    if stated in ("ATT", "GEO") and scale != 1:
+        raise ValueError(f"SCALE changes how {stated} rounds, which routelab does not model; remove the line")
     if stated != "EUC_2D":
-        return RULES[stated]
+        return RULES[stated] if scale == 1 else "exact"
     for family, rule in FAMILIES.items():
         is_member = rule != "truncated" or "TIME_WINDOW_SECTION" in entries
         if is_member and any(re.match(family, name) for name in names):
