@@ -6,10 +6,11 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
+from threading import BrokenBarrierError
 
 import pytest
 import torch
@@ -176,7 +177,8 @@ def take_turn(prepare, case, barrier, lock, results):
         try:
             measure = prepare(*case)
         finally:
-            barrier.wait()
+            with suppress(BrokenBarrierError):  # another process has crashed
+                barrier.wait(600 if TINY else 45)
         with lock:
             results[case] = measure()
 
