@@ -181,6 +181,8 @@ def take_turn(prepare, case, barrier, lock, results):
                 barrier.wait(600 if TINY else 45)
         with lock:
             results[case] = measure()
+        with suppress(BrokenBarrierError):  # closing a CUDA context would disturb the others' timing
+            barrier.wait(600 if TINY else 30)
 
 
 def in_turn(prepare, cases):

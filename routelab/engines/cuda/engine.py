@@ -107,7 +107,7 @@ class CudaEngine(Engine):
             return state, view
 
         # No tour ends before the blocks begin. Each starts from these tensors and writes back into them.
-        blocks = max(0, min(count, moves.plan.max_moves - policy.rules.min_moves(batch.nodes))) // BLOCK
+        blocks = max(0, min(count - 1, moves.plan.max_moves - policy.rules.min_moves(batch.nodes))) // BLOCK
         carried = tree_map(torch.clone, advance(state, _view(policy, batch, state), count - blocks * BLOCK))
         done = policy.rules.finished(carried[0]).all()
 
