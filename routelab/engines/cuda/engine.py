@@ -112,7 +112,9 @@ class CudaEngine(Engine):
         done = policy.rules.finished(carried[0]).all()
 
         def block() -> None:
-            for kept, new in zip(tree_leaves(carried), tree_leaves(advance(*carried, BLOCK)), strict=True):
+            for kept, new in zip(
+                tree_leaves(carried), tree_leaves(advance(carried[0], carried[1], BLOCK)), strict=True
+            ):
                 kept.copy_(new)
             done.copy_(policy.rules.finished(carried[0]).all())
 

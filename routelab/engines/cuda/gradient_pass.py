@@ -133,7 +133,8 @@ def attention_gradients(
         _add_to_rows(d_queries + table, CHANNELS, index, d_query, real[:, None], ~are_last, SCALARS)
         sums = ()
         for scalar in tl.static_range(SCALARS):
-            sums = sums + (d_last_rows[scalar] + tl.where(are_last, index[2][scalar], 0.0) * d_query,)  # noqa: RUF005
+            weight = tl.where(are_last, index[2][scalar], 0.0)
+            sums += (d_last_rows[scalar] + weight * d_query,)  # type: ignore[assignment]
         d_last_rows = sums
 
     for scalar in tl.static_range(SCALARS):

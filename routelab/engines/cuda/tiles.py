@@ -42,7 +42,8 @@ def load_index(
     """A QueryIndex, with a tuple of weights. Each is a column."""
     weights = ()
     for scalar in tl.static_range(SCALARS):
-        weights = weights + (tl.load(extra_weights + place * SCALARS + scalar, real, 0.0)[:, None],)  # noqa: RUF005
+        weight = tl.load(extra_weights + place * SCALARS + scalar, real, 0.0)
+        weights += (weight[:, None],)  # type: ignore[assignment]
     row, extra_row = tl.load(rows + place, real, 0), tl.load(extra_rows + place, real, 0)
     return row.to(tl.int32)[:, None], extra_row.to(tl.int32)[:, None], weights
 
