@@ -112,7 +112,7 @@ class FusedLayers:
         (order, value_order), scale = attention_order(heads, head_width), score_scale(head_width)
         weight = torch.cat([query.weight * scale, attention.key.weight, attention.value.weight])
         weight = rows_in_order(weight if embedding is None else weight @ embedding.T, order)
-        bias = query.bias
+        bias: Tensor | None = query.bias
         if bias is not None:
             bias = rows_in_order(pad(bias * scale, (0, 2 * len(bias))), order)
         distances, slopes = _NO_DISTANCES, torch.empty(groups_of(heads), LANES)
@@ -136,5 +136,4 @@ class FusedLayers:
         total = update.add_(rows) if bias is None else update.add_(rows).add_(bias)
         if is_stock(norm, nn.Identity):
             return total
-        normalised = norm(total.view(-1, self.nodes, rows.shape[1]))
-        return normalised.flatten(0, 1)
+        return torch.flatten(norm(total.view(-1, self.nodes, rows.shape[1])), 0, 1)

@@ -65,7 +65,7 @@ def _attention_tables(decoder: Decoder, memory: Memory) -> tuple[Tensor, Tensor]
 def _bias_table(memory: Memory) -> Tensor:
     instances, actions, _ = memory.keys.shape
     bias = torch.zeros(instances, 1, actions) if memory.bias is None else memory.bias
-    return pad(bias, (0, -actions % LANES)).contiguous().unflatten(2, (-1, LANES))
+    return pad(bias, (0, -actions % LANES)).contiguous().view(instances, bias.shape[1], -1, LANES)
 
 
 class Log(NamedTuple):
@@ -90,7 +90,7 @@ class _GradientPass(torch.autograd.Function):
         ctx.save_for_backward(squared_norms.sqrt(), moves.records, *moves.tables)
         ctx.scalars, ctx.spare, ctx.thinning = moves.scalars, moves.spare, moves.thinning
         ctx.reads_glimpses = len(inputs) > len(Tables._fields)
-        return probabilities.log()
+        return torch.log(probabilities)
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:

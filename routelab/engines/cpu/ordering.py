@@ -26,7 +26,7 @@ def order_by_masks(threads: int, allowed: Any, order: Any) -> None:
         for i in range(np.int64(thread), instances, threads):
             for t in range(trajectories):
                 for at in range(words.shape[1]):
-                    word = 0
+                    word = np.int64(0)
                     for bit, flag in enumerate(allowed[i, t, at * WORD : (at + 1) * WORD]):
                         word |= np.int64(flag) << bit
                     words[t, at] = word

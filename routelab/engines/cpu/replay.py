@@ -35,7 +35,7 @@ class Replay(TorchDispatchMode):
     """Records inside a `with`. A call then overwrites every tensor that was made or changed there."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._calls: list[Call] = []
 
     @classmethod

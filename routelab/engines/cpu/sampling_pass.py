@@ -28,6 +28,7 @@ DEAD_END = -1  # as an action: none was allowed
 
 @inlined
 def _attend(block: Block, count: int, table: Any, values: Any, index: Any, records: Any) -> None:
+    """Into `softmax` and `glimpse`. The members' records and the next rows are fetched meanwhile."""
     rows, extra_rows, extra_weights = index
     groups, attention, softmax = len(table), block.attention, block.softmax
     channels = values.shape[1] // groups
@@ -70,8 +71,8 @@ def _record(block: Block, row: int, index: Any, record: Any) -> None:
     copy_vectors(record[tops:], block.softmax[row])
     copy_vectors(record[glimpse:], block.glimpse[row])
     for vector in range(block.masks.shape[1]):
-        at = (row, vector)
-        store(record, d_logits + vector, where(load(block.masks, at), load(block.by_row, at), BARRED))
+        is_open, d_logit = load(block.masks, (row, vector)), load(block.by_row, (row, vector))
+        store(record, d_logits + vector, where(is_open, d_logit, BARRED))
 
 
 @helper
