@@ -46,8 +46,9 @@ def _copy_weights(path, peer):
     from routelab.evaluation.policy_files import load_policy
 
     ours, theirs = load_policy(path).state_dict(), peer.state_dict()
-    # Of the two networks only rl4co's always projects its logit keys.
-    ours.setdefault("decoder.logit_key.weight", torch.eye(len(ours["decoder.out.weight"])))
+    # rl4co always projects its logit keys, and has placeholders that a forced first move leaves unused.
+    width = len(ours["decoder.out.weight"])
+    ours = {"decoder.logit_key.weight": torch.eye(width), "decoder.stand_ins": torch.zeros(2, width)} | ours
     sizes = [weight.numel() for weight in theirs.values()]
     runs = torch.arange(1, 1 + sum(sizes), dtype=torch.float64).split(sizes)
     numbers = {
