@@ -101,6 +101,7 @@ def solve(
     from pydantic import ValidationError
 
     from routelab.config.decoding import Decoding
+    from routelab.config.plugin_files import blaming
     from routelab.evaluation import solving
     from routelab.instances.validation import valid_instances
 
@@ -115,5 +116,6 @@ def solve(
         raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
     except ValueError as error:
         raise InputError(str(error)) from None
-    tours, costs = solving.solve(policy, instances, decoding)
+    with blaming(policy.settings.registry.files):
+        tours, costs = solving.solve(policy, instances, decoding)
     return Solution(tours[0].tolist(), float(costs[0]))

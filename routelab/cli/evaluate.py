@@ -56,7 +56,7 @@ def evaluate(
     """Score a policy: costs, and gaps to the best known solutions."""
     from pydantic import ValidationError
 
-    from routelab.config.plugin_files import read_plugin
+    from routelab.config.plugin_files import blaming, read_plugin
     from routelab.config.registry import Registry
     from routelab.config.scoring import ScoringSettings
 
@@ -80,6 +80,7 @@ def evaluate(
 
     outputs = Outputs(table=out, solutions=tours, pictures=draw)
     said = {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in assume or [])}
-    score_and_show(
-        checkpoint, registry, tests, outputs, engine=engine, device=device, threads=threads, assume=said
-    )
+    with blaming(registry.files):
+        score_and_show(
+            checkpoint, registry, tests, outputs, engine=engine, device=device, threads=threads, assume=said
+        )

@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 from pydantic import create_model
 
 from routelab.config.base import Settings
-from routelab.config.parts import Part
+from routelab.config.parts import BUILT_IN_PARTS, VARIANTS, Part
 from routelab.config.plugin_modules import Collector, Importer, Plugin, read_source
-from routelab.errors import InputError
+from routelab.config.upgrades import UPGRADE, upgrade_step
+from routelab.errors import InputError, RunError
 
 _MARKS = "__routelab_parts__"
 
@@ -50,8 +51,11 @@ def read_plugin(path: Path) -> Plugin:
 
 
 @contextmanager
-def blaming(files: Iterable[str], otherwise: str) -> Iterator[None]:
-    """Turn any error into one that names the plug-in's line, or `otherwise` if none is in the traceback."""
+def blaming(files: Iterable[str], otherwise: str = "") -> Iterator[None]:
+    """Turn any error into one that names the plug-in's line, or `otherwise` if none is in the traceback.
+
+    Without `otherwise`, errors from elsewhere and those that routelab words itself pass as they are.
+    """
     try:
         yield
     except Exception as error:
@@ -60,7 +64,10 @@ def blaming(files: Iterable[str], otherwise: str) -> Iterator[None]:
             lines.append((error.filename or "", error.lineno))
         paths = set(files)
         places = [otherwise] + [f"{path}, line {line}" for path, line in lines if path in paths and line]
-        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if not otherwise and (len(places) == 1 or isinstance(error, InputError | RunError)):
+            raise
+        is_worded = isinstance(error, InputError)
+        cause = error if is_worded else f"{type(error).__name__}: {error}{upgrade_step(error)}"
         raise InputError(f"{places[-1]}: {cause}") from error
 
 
@@ -82,11 +89,14 @@ def run_plugin(plugin: Plugin, loaded: dict[str, ModuleType]) -> list[Part]:
 def _check_problem(target: Any) -> None:
     if not hasattr(target, "posed_on"):
         raise InputError("a problem is a subclass of plugins.Problem, or of a built-in one such as Cvrp")
-    built_in = [vars(base).get("data") for base in target.__mro__ if base.__module__.startswith("routelab.")]
-    if target.data and not any(built_in):
+    parents = {f"{base.__module__}:{base.__name__}" for base in target.__mro__}
+    rules = {part.name: f"routelab.{part.target}" for part in BUILT_IN_PARTS if part.kind == "problem"}
+    is_variant = target.data in VARIANTS and rules[VARIANTS[-1]] in parents
+    # `data` names the instances, so under another problem's rules a tour would get that one's references.
+    if target.data and rules.get(target.data) not in parents and not is_variant:
         raise InputError(
-            f"data = {target.data!r} no longer brings that problem's fields and checker; subclass it instead"
-            ' (CHANGELOG.md, "Problem plug-ins")'
+            f"data = {target.data!r} does not bring that problem's fields and checker. Subclass the built-in"
+            f" problem instead; only a subclass of Vrp sets data, to a variant such as 'vrptw' {UPGRADE}"
         )
 
 

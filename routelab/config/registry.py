@@ -67,7 +67,11 @@ class Registry:
     def problem(self, name: str, options: Options | None = None) -> Any:
         """A new `Problem`, with its rules."""
         part = self.find("problem", name)
-        return _made(part, part.bound(options or {}))
+        problem = _made(part, part.bound(options or {}))
+        if part.plugin and (drawing := problem.drawing_class()) is not part.target:
+            others = self.parts_of("problem").values()
+            problem.drawn_by = next((other.name for other in others if other.target is drawing), "")
+        return problem
 
     def share_rules(self, problem: str, other: str) -> bool:
         """As the variants do, so that one's policy can be fine-tuned on another."""

@@ -13,7 +13,7 @@ from routelab.config.parts import Options, Part
 from routelab.config.plugin_files import blaming
 from routelab.config.registry import NO_PLUGINS, Registry
 from routelab.errors import InputError, RunError
-from routelab.instances.definition import Definition
+from routelab.instances.definition import Definition, is_built_in
 from routelab.instances.types import Instances
 from routelab.problems.checker import InfeasibleTour
 from routelab.solvers.base import ReferenceModel
@@ -31,8 +31,8 @@ class Solver:
     def for_problem(cls, name: str, options: Options, registry: Registry) -> Self:
         if registry.find("problem", name).plugin:
             problem = registry.definition(name, options)
-            owners = (_owner(problem, method).__module__ for method in ("check", "reference_model"))
-            if problem.posed_on == name or not all(owner.startswith("routelab.") for owner in owners):
+            owners = (_owner(problem, method) for method in ("check", "reference_model"))
+            if problem.drawing_class() or problem.posed_on == name or not all(map(is_built_in, owners)):
                 return cls(name, {name: options.get(name, {})}, registry)
         return cls()
 

@@ -102,7 +102,8 @@ class FileReader:
         parts, first = [], 0
         with reading(path, kind.max_bytes) as file:
             fields = {field.name: field for field in self.problem.schema} if self.problem else {}
-            runs = kind.read(file, Request(path, fields, self.capacity))
+            depots = self.problem.depots if self.problem else 1
+            runs = kind.read(file, Request(path, fields, self.capacity, depots))
             if self.capacity is not None and not runs[0].stop_names:
                 raise ValueError(f"it is {kind.title}, and only a table of stops takes a capacity")
             _check_names([run.name for run in runs if run.name])

@@ -132,7 +132,11 @@ def data_fingerprint(spec: str, registry: Registry = NO_PLUGINS) -> str:
 
 def _parse_name(spec: str, registry: Registry) -> tuple[str, ProblemSettings]:
     sources = ["standard", *registry.parts_of("generator")]
-    problems = "|".join(sorted(registry.parts_of("problem"), key=len, reverse=True))
+    # A plug-in cvrp2 must not turn cvrp20 into no customers, or cvrp250 into 50 of its parent's.
+    names = [
+        n for n in registry.parts_of("problem") if not n[-1].isdigit() or registry.definition(n).posed_on == n
+    ]
+    problems = "|".join(n + "(?!0)" * n[-1].isdigit() for n in sorted(names, key=len, reverse=True))
     pattern = rf"({'|'.join(sources)}):({problems})([0-9]{{1,9}})(?:-q([0-9]{{1,9}})|-(const|unif))?"
     if not (match := re.fullmatch(pattern, "".join(spec.lower().split()))):
         raise InputError(

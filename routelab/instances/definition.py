@@ -1,6 +1,6 @@
 """The half of a problem that needs no torch: its fields, its random instances and its checker."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,9 +21,14 @@ class Require(Protocol):
         """
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("routelab.")
+
+
 class Definition:
     name = ""  # under which it is registered
     data = ""  # the built-in problem whose instances it starts from
+    drawn_by = ""  # under which its `drawing_class` is registered
     depots = 1  # leading nodes that are not customers: 0 or 1
     fields: tuple[Field, ...] = ()  # those that this class adds to its parents', as in a dataclass
     settings: tuple[str, ...] = ()  # which of problem.capacity and problem.prizes `draw` reads
@@ -58,12 +63,18 @@ class Definition:
         declared = (vars(base).get("fields", ()) for base in reversed(type(self).__mro__))
         return tuple({field.name: field for fields in declared for field in fields}.values())
 
+    @classmethod
+    def drawing_class(cls) -> type | None:
+        """The nearest plug-in class that decides what its instances are. None where they are built in."""
+        added = [base for base in cls.__mro__ if not is_built_in(base)]
+        if cls.data and not any(vars(base).keys() & {"fields", "draw"} for base in added):
+            return None
+        return next((base for base in added if vars(base).keys() & {"fields", "draw", "data"}), cls)
+
     @property
     def posed_on(self) -> str:
-        """The name of its instances. A plug-in that adds no field and draws none uses those of `data`."""
-        added = (vars(base) for base in type(self).__mro__ if not base.__module__.startswith("routelab."))
-        is_own = not self.data or any("fields" in names or "draw" in names for names in added)
-        return (self.name or type(self).__name__) if is_own else self.data
+        """The name of its instances. A plug-in that adds no field and draws none uses its parent's."""
+        return (self.drawn_by or self.name or type(self).__name__) if self.drawing_class() else self.data
 
     @property
     def tested_on(self) -> tuple[str, ...]:
@@ -100,6 +111,12 @@ class Definition:
             )
         return None
 
+    def check_names(self, fields: Iterable[str]) -> None:
+        own = [field.name for field in self.schema]
+        for name in (name for name in fields if name not in own):
+            listed = f"; its fields are {', '.join(own)}" if own else ""
+            raise ValueError(f"it has the field {name}, which the {self.posed_on} lacks{listed}")
+
     def instances(
         self,
         coordinates: NDArray[np.float64],
@@ -110,11 +127,12 @@ class Definition:
     ) -> Instances:
         """From trusted values; `valid_instances` checks others. An absent field takes its neutral value."""
         schema, (count, nodes, _) = self.schema, coordinates.shape
+        self.check_names(fields)
         filled = {}
         for field in schema:
             if (values := fields.get(field.name, self.implied.get(field.name, field.neutral))) is None:
                 raise ValueError(f"it has no {field.name}, which the {self.posed_on} needs")
-            filled[field.name] = field.filled(values, count, nodes)
+            filled[field.name] = field.filled(values, count, nodes, self.depots)
         return Instances(
             self.posed_on,
             coordinates,

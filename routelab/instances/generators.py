@@ -60,17 +60,24 @@ def _farthest(problem: str, registry: Registry) -> float:
     return float(np.abs(_changed(settings, _uniform(settings, random), random).coordinates - 0.5).max())
 
 
-class _StandardRandom(np.random.RandomState):
-    """The generator that Kool et al. drew with, under the method names of today's."""
+class _StandardRandom(np.random.Generator):
+    """Draws the uniform numbers and the integers of the RandomState that Kool et al. drew with."""
 
-    def integers(self, low: Any, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
+    def __init__(self, seed: int) -> None:
+        bits: Any = np.random.MT19937()
+        bits.state = np.random.RandomState(seed).get_state(legacy=False)
+        super().__init__(bits)
+
+    def integers(  # type: ignore[override]
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
         low, high = (0, low) if high is None else (low, high)
-        return self.randint(low, high + endpoint, size)
+        return np.random.RandomState(self.bit_generator).randint(low, high + endpoint, size, dtype)
 
 
 def standard_set(problem: ProblemSettings) -> Instances:
     """The 10,000 test instances of Kool et al. A smaller draw would not be a prefix of them."""
-    random: Any = _StandardRandom(STANDARD_SEED)
+    random = _StandardRandom(STANDARD_SEED)
     sizes = problem.definition.depots, problem.largest_size
     coordinates = np.concatenate([random.uniform(size=(STANDARD_COUNT, size, 2)) for size in sizes], axis=1)
     return _checked(problem, problem.name, _drawn(problem, coordinates, random))

@@ -45,12 +45,11 @@ def valid_instances(
     count, nodes = coordinates.shape[:2]
     check_size(problem.depots, nodes, count)
     schema, arrays = {field.name: field for field in problem.schema}, {}
+    problem.check_names(fields)
     for name, given in fields.items():
-        if name not in schema:
-            raise ValueError(f"it has the field {name}, which the {problem.posed_on} lacks")
         values, shape = np.asarray(given, np.float64), schema[name].shape(count, nodes)
         if values.shape not in ((), shape):
-            wanted = "node, the depot first" if schema[name].per == "node" else "instance"
+            wanted = schema[name].per + ", the depot first" * (schema[name].per == "node" and problem.depots)
             raise ValueError(f"{name} has shape {values.shape}, not {shape}: one for each {wanted}")
         arrays[name] = np.broadcast_to(values, shape)
 

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from routelab.config.run import ModelSettings
+from routelab.config.upgrades import LOAD_AS_SCALARS
+from routelab.errors import InputError
 from routelab.policy.building import build_part
 from routelab.policy.encoder import split_heads
 from routelab.policy.glimpses import Glimpse, Residual, Situation
@@ -185,9 +187,10 @@ class Decoder(StepDecoder):
     def query_index(self, context: Context, nodes: int) -> QueryIndex:
         if self.has_depot:
             extra_row, scalars = torch.full_like(context.current, nodes), context.scalars
-            scalars = (
-                torch.zeros_like(extra_row[..., None], dtype=torch.float32) if scalars is None else scalars
-            )
+            if scalars is None:
+                scalars = torch.zeros_like(extra_row[..., None], dtype=torch.float32)
+            elif scalars.dim() == 2:  # no contract test comes before scoring, and a kernel checks no bounds
+                raise InputError(LOAD_AS_SCALARS)
             return QueryIndex(context.current, extra_row, scalars, context.node_values)
         has_first = bool(self.terms["first"])
         weight = torch.full_like(context.current, has_first, dtype=torch.float32)

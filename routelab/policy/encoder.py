@@ -172,11 +172,9 @@ def node_features(problem: Problem, settings: ModelSettings, batch: Batch) -> Te
 
 
 def count_added_features(problem: Problem, settings: ModelSettings) -> int:
-    random = np.random.default_rng(0)
-    points = random.random((1, 32, 2))
-    example = problem.instances(
-        points, problem.draw(points, random, ProblemSettings(size=32 - problem.depots))
-    )
+    random, size = np.random.default_rng(0), 32  # even, for customers that come in pairs
+    points = random.random((1, problem.depots + size, 2))
+    example = problem.instances(points, problem.draw(points, random, ProblemSettings(size=size)))
     with torch.device("cpu"):
         return added_features(problem, settings, Batch.of(example)).shape[-1]
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from routelab.config.run import ProblemSettings
+from routelab.config.upgrades import LOAD_AS_SCALARS, UPGRADE
 from routelab.errors import InputError
 from routelab.instances.types import Instances
 from routelab.instances.validation import valid_instances
@@ -18,7 +19,11 @@ from routelab.problems.regret import Regret
 
 INSTANCES, TRAJECTORIES = 5, 9  # unlike any size, so that swapped axes show
 SIZES = (6, 20)
-UNIT = 250.0  # the second pass poses the instances in these units
+UNIT = 250.0  # the last pass poses the instances in these units
+_IN_OTHER_UNITS = (
+    f"with points and lengths {UNIT:g} times as large, {{error}}. Rules see the unit square and check sees"
+    f' the data\'s units, so make each length or time a Field with unit="length" {UPGRADE}'
+)
 
 
 def check_problem(
@@ -31,6 +36,9 @@ def check_problem(
     """
     if problem.scalars and not problem.depots:
         raise InputError("only a problem with a depot can have scalars")
+    for name in (field.name for field in problem.schema):
+        if any(name in (*dir(kind), *kind.__annotations__) for kind in (Batch, Instances)):
+            raise InputError(f"a field cannot be named {name}, which a Batch or Instances has already")
     random = np.random.default_rng(seed)
     for size in sizes:
         points = random.random((INSTANCES, problem.depots + size, 2))
@@ -41,14 +49,24 @@ def check_problem(
             enlarged = valid_instances(problem, UNIT * points, {**drawn.fields, **lengths})
         except ValueError as error:
             raise InputError(f"draw returned instances that are not valid: {error}") from None
-        for instances, rules in (
-            (drawn, problem),
-            (enlarged, problem if problem.hidden else Regret(problem)),
-        ):
-            batch = problem.prepare(Batch.of(instances))
-            features = {"instances": INSTANCES, "nodes": batch.nodes, "features": problem.features}
-            _expect_finite("node_features", problem.node_features(Batch.of(instances)), features)
-            _check_costs(problem, instances, _play(problem, rules, batch, random))
+        # One change at a time, so that a failure names its cause.
+        with_regret = [] if problem.hidden else [(drawn, Regret(problem), "with regret, {error}")]
+        passes = [(drawn, problem, "{error}"), *with_regret, (enlarged, problem, _IN_OTHER_UNITS)]
+        for instances, rules, message in passes:
+            try:
+                _check_pass(problem, rules, instances, random)
+            except InputError as error:
+                raise InputError(message.format(error=error)) from error
+
+
+def _check_pass(problem: Problem, rules: Rules, instances: Instances, random: np.random.Generator) -> None:
+    features = {"instances": INSTANCES, "nodes": instances.nodes, "features": problem.features}
+    _expect_finite("node_features", problem.node_features(Batch.of(instances)), features)
+    batch = problem.prepare(Batch.of(instances))
+    before = tree_map(torch.clone, batch)
+    paths = _play(problem, rules, batch, random)
+    _expect_unchanged("the batch", before, batch)
+    _check_costs(problem, instances, paths)
 
 
 def _play(problem: Problem, rules: Rules, batch: Batch, random: np.random.Generator) -> Tensor:
@@ -60,8 +78,13 @@ def _play(problem: Problem, rules: Rules, batch: Batch, random: np.random.Genera
         expect_shape("finished", finished, axes)
         allowed = rules.allowed(batch, state)
         expect_shape("allowed", allowed, axes | {"actions": batch.nodes + (rules is not problem)})
-        if allowed.dtype != torch.bool or not allowed.any(dim=2).all():
-            raise InputError("allowed must be a bool tensor that leaves every trajectory a move")
+        if allowed.dtype != torch.bool:
+            raise InputError(f"allowed returned {allowed.dtype}, not a bool tensor")
+        for instance, trajectory in (~allowed.any(dim=2)).nonzero()[:1]:
+            made = [int(action[instance, trajectory]) for action in actions]
+            raise InputError(
+                f"allowed must leave every trajectory a move, and has none after the moves {made}"
+            )
         if (allowed.sum(dim=2)[finished] != 1).any():
             raise InputError("allowed must leave a finished trajectory exactly one move, which stands still")
         _check_context(problem, rules.context(batch, state), axes, batch.nodes)
@@ -69,9 +92,8 @@ def _play(problem: Problem, rules: Rules, batch: Batch, random: np.random.Genera
         liking[..., : problem.depots] *= torch.linspace(0, 2, TRAJECTORIES)[:, None]
         actions.append(torch.where(allowed, liking, -1).argmax(dim=2))
         moved = rules.step(batch, state, actions[-1])
-        for old, same, new in zip(*map(tree_leaves, (before, state, moved)), strict=True):
-            if not old.equal(same):
-                raise InputError("the rules change a state in place; return new tensors")
+        _expect_unchanged("a state", before, state)
+        for old, new in zip(tree_leaves(state), tree_leaves(moved), strict=True):
             if (new.shape, new.dtype, new.shape[:2]) != (old.shape, old.dtype, finished.shape):
                 raise InputError(
                     "a state's tensors must be (instance, trajectory, ...), of fixed shape and type"
@@ -88,10 +110,7 @@ def _check_context(problem: Problem, context: Any, axes: dict[str, int], nodes: 
     expect_shape("context's current", context.current, axes)
     expect_shape("context's first", context.first, axes)
     if context.scalars is not None and context.scalars.dim() == 2:
-        raise InputError(
-            "the context now holds (instance, trajectory, scalar) scalars where it held the load; pass"
-            ' load[..., None] (CHANGELOG.md, "Problem plug-ins")'
-        )
+        raise InputError(LOAD_AS_SCALARS)
     if problem.scalars or context.scalars is not None:
         _expect_finite("context's scalars", context.scalars, axes | {"scalars": problem.scalars})
     if problem.has_node_values != (context.node_values is not None):
@@ -115,8 +134,15 @@ def _check_costs(problem: Problem, instances: Instances, paths: Tensor) -> None:
     for at in np.flatnonzero(~np.isclose(costs.flatten().numpy(), checked, rtol=1e-4, atol=1e-5))[:1]:
         raise InputError(
             f"a tour costs {costs.flatten()[at]:.6g} in training and {checked[at]:.6g} by check, so it would"
-            " be scored on another objective; change both alike"
+            " be scored on another objective; change both alike. Training had the path"
+            f" {paths.flatten(0, 1)[at].tolist()}, where a repeated node stands still"
         )
+
+
+def _expect_unchanged(what: str, before: Any, after: Any) -> None:
+    pairs = zip(tree_leaves(before), tree_leaves(after), strict=True)
+    if not all(old.equal(new) or old.allclose(new, 0, 0, equal_nan=True) for old, new in pairs):
+        raise InputError(f"the rules change {what} in place; return new tensors")
 
 
 def _expect_finite(what: str, found: Any, axes: dict[str, int]) -> None:

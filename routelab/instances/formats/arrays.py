@@ -30,7 +30,7 @@ _RECORDS = {
 }
 # Our names for the arrays of POMO, rl4co and AM's data sets. Any other name is taken for a field's.
 _NAMES = {
-    **dict.fromkeys(("locs", "loc", "node_xy"), "points"),
+    **dict.fromkeys(("locs", "loc", "node_xy", "coordinates"), "points"),
     **dict.fromkeys(("node_demand", "demand_linehaul"), "demand"),
     **dict.fromkeys(("max_length", "distance_limit"), "limit"),
     **dict.fromkeys(("service_time", "durations"), "service"),
@@ -66,7 +66,7 @@ def _from_object(content: Any, request: Request) -> list[NamedArrays]:
         runs = _from_records(attributes(content)["data"], request)
         return [replace(run, once_refused=True) for run in runs]
     if isinstance(content, dict):
-        return [_from_named(content)]
+        return [_from_named(content, request)]
     if isinstance(content, np.ndarray):
         points = numbers(content, "the array")
         return [NamedArrays(points[None] if points.ndim == 2 else points, {})]
@@ -116,7 +116,7 @@ def _from_records(records: Any, request: Request) -> list[NamedArrays]:
         # Only their names tell MVMoE's open sets from its closed ones.
         if request.path.name.lower().startswith("ovrp") and "open" in request.fields:
             arrays["open"] = np.ones(len(run))
-        runs.append(_with_depot(arrays))
+        runs.append(_with_depot(arrays, request))
     return runs
 
 
@@ -145,13 +145,14 @@ def _is_orienteering(record: Any, request: Request) -> bool:
     return not ((values == np.rint(values)).all() and last >= longest)
 
 
-def _from_named(content: dict[Any, Any]) -> NamedArrays:
+def _from_named(content: dict[Any, Any], request: Request) -> NamedArrays:
     if content.keys() & {"model", "model_state_dict", "state_dict", "routelab_policy"}:
         raise ValueError("it holds a policy, not instances; give the checkpoint first and the data after it")
-    renamed = {_NAMES.get(key, str(key)): value for key, value in content.items()}
+    own = request.fields  # a plug-in's problem may use any of the other tools' names
+    renamed = {key if key in own else _NAMES.get(key, str(key)): value for key, value in content.items()}
     if "points" not in renamed:
         keys = ", ".join(sorted(map(str, content))[:8])
-        raise ValueError(f"it has no locs (rl4co) or node_xy (POMO), so no coordinates; its keys are {keys}")
+        raise ValueError(f"it has no locs (rl4co), node_xy (POMO) or coordinates; its keys are {keys}")
     arrays = {name: numbers(value, name[:60]) for name, value in renamed.items()}
     if len(arrays) == 1:
         return NamedArrays(arrays["points"], {})
@@ -162,12 +163,12 @@ def _from_named(content: dict[Any, Any]) -> NamedArrays:
             raise ValueError(f"time_windows has shape {windows.shape}, not (instances, nodes, 2)")
         arrays |= {"opening": windows[..., 0], "closing": windows[..., 1]}
     for name in ("speed", "backhaul_class", "num_depots"):  # of rl4co's MTVRP and of RouteFinder
-        if (arrays.pop(name, np.ones(1)) != 1).any():
+        if name not in own and (arrays.pop(name, np.ones(1)) != 1).any():
             raise ValueError(f"its {name} is not 1, and routelab models no other")
-    return _with_depot(arrays)
+    return _with_depot(arrays, request)
 
 
-def _with_depot(arrays: Arrays) -> NamedArrays:
+def _with_depot(arrays: Arrays, request: Request) -> NamedArrays:
     """Without an array of its own the depot is the first point. A field may leave it out either way."""
     points, depot = arrays.pop("points"), arrays.pop("depot", None)
     if points.ndim != 3 or points.shape[2] != 2 or (depot is not None and depot.size != 2 * len(points)):
@@ -178,11 +179,14 @@ def _with_depot(arrays: Arrays) -> NamedArrays:
     if depot is not None:
         points = np.concatenate([depot.reshape(count, 1, 2), points], axis=1)
     for name, values in arrays.items():
-        if values.size in (1, count) and (name in _PER_INSTANCE or values.ndim < 2):
+        field = request.fields.get(name)
+        per_instance = field.per == "instance" if field else name in _PER_INSTANCE
+        if values.size in (1, count) and (per_instance or values.ndim < 2):
             arrays[name] = np.broadcast_to(values.ravel(), count)
-        elif values.shape == (count, nodes - 1) and name not in _PER_INSTANCE:
-            arrays[name] = np.insert(values, 0, np.inf if name == "closing" else 0, axis=1)
-        elif values.shape != (count, nodes) or name in _PER_INSTANCE:
+        elif values.shape == (count, nodes - 1) and not per_instance and (request.depots or not field):
+            neutral = field.neutral if field else np.inf if name == "closing" else None
+            arrays[name] = np.insert(values, 0, neutral or 0, axis=1)
+        elif values.shape != (count, nodes) or per_instance:
             shapes = f"{name[:60]} {values.shape} and the points {points.shape}"
             raise ValueError(f"the shapes of {shapes} do not fit together")
     if arrays.get("demand", np.zeros(1)).ndim == 2:

@@ -16,6 +16,7 @@ class Request(NamedTuple):
     path: Path
     fields: Mapping[str, Field]  # of the policy's problem, where that is known
     capacity: int | None  # for a table of stops
+    depots: int  # of the policy's problem, or else 1
 
 
 class StopNames(NamedTuple):

@@ -31,7 +31,11 @@ class PctspDefinition(Definition):
         count, size = len(coordinates), coordinates.shape[1] - 1
         penalty = random.random((count, size)) * (3 * half_tour(size) / size)
         prize = random.random((count, size)) * 4 / size
-        return {"penalty": penalty, "prize": prize, "real_prize": random.random((count, size)) * prize * 2}
+        real = (
+            random.random((count, size)) * prize * 2
+        )  # always drawn, so that both problems share their sets
+        drawn: dict[str, ArrayLike] = {"penalty": penalty, "prize": prize, "real_prize": real}
+        return {field.name: drawn[field.name] for field in self.schema if field.name in drawn}
 
     def validate(self, instances: Instances, require: Require) -> None:
         require(instances.quota > 0, "the quota is 0; it must be positive")
