@@ -37,14 +37,14 @@ class Estimate:
     scaled_arms: int  # those that were not timed themselves
 
     def wall_seconds(self, jobs: list[Job], slots: int, cores: int, on_gpu: bool) -> float:
-        """With `slots` runs at a time, the longest first. References delay runs only on a CPU."""
+        """With `slots` runs at a time, the longest first. On a CPU, references go before them."""
         loads = [0.0] * slots
         for seconds in sorted((self.seconds[job.key] for job in jobs), reverse=True):
             loads[loads.index(min(loads))] += seconds + JOB_SECONDS
         solving = sum(self.references.values()) / cores
         if on_gpu:
             return LAUNCH_SECONDS + max(*loads, solving)
-        return LAUNCH_SECONDS + max(*loads, sum(loads) / slots + solving)
+        return LAUNCH_SECONDS + solving + max(loads)
 
 
 def estimate(
