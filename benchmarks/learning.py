@@ -13,7 +13,6 @@ from routelab.training.loop import train
 
 def validation_curve(engine, seed, options):
     given = {"preset": options.preset, "engine": engine, "budget": {"instances": options.instances}}
-    given["train"] = {"thinning": 0}  # benchmarks/thinning.py tries that
     reports = []
     with tempfile.TemporaryDirectory() as folder:
         train(resolve_run({**given, "validation": {"points": 4}}), seed, Path(folder), observe=reports.append)

@@ -57,7 +57,7 @@ def main():
     for setting in options.settings:
         document = overridden(document, setting)
     thinned = resolve_run(document.values)
-    arms = [thinned.changed({"train": {"thinning": 0}}), thinned]
+    arms = [thinned.changed({"train": {"thinning": share}}) for share in (0, thinned.train.thinning or 0.02)]
     print(
         f"Thinning adds {added_variance(arms):.1%} to the variance of the first policy's gradient.",
         flush=True,

@@ -103,7 +103,7 @@ def main():
         "--policies", type=Path, help="for the trained rows: what benchmarks/policies.py wrote"
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
-    also = "time routelab again with this setting, such as train.thinning=0; rl4co stays as it is"
+    also = "time routelab again with this setting, such as train.thinning=0.02; rl4co stays as it is"
     parser.add_argument("--also", action="append", default=[], metavar="KEY=VALUE", help=also)
     parser.add_argument("--seconds", type=float, default=3, help="least time measured for each figure")
     parser.add_argument("--steps", type=int, default=3, help="fewest steps measured for each figure")

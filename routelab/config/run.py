@@ -218,7 +218,7 @@ class TrainSettings(Settings):
     """rollout: instances in the challenge."""
     rollout_alpha: float = Field(default=0.05, gt=0, lt=1)
     """rollout: the level of the challenge's one-sided paired t-test."""
-    thinning: float = Field(default=0.02, ge=0, le=1)
+    thinning: float = Field(default=0.0, ge=0, le=1)
     """The cpu engine skips moves without bias, aiming to add this share to the gradient's variance."""
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     """Precision of the encoder's matrix products. The cpu engine always works in float32."""

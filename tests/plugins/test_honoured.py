@@ -127,8 +127,7 @@ CHANGES = [
 def test_a_module_swapped_into_a_layer_is_called(change):
     plugin = written(LAYER.format(change))
     plain, cpu = (
-        trained(settings_with(plugin, "model.encoder=mine", "train.thinning=0", f"engine={name}"), 1)
-        for name in ("plain", "cpu")
+        trained(settings_with(plugin, "model.encoder=mine", f"engine={name}"), 1) for name in ("plain", "cpu")
     )
     assert cpu.engine.name == "cpu"
     assert (cpu.gradient - plain.gradient).norm() < 1e-3 * plain.gradient.norm()
@@ -203,7 +202,6 @@ def test_new_features_glimpses_and_biases_see_the_instances_on_the_fast_engine(p
         "model.glimpse=placed",
         "model.logit_bias=nearness",
         "model.regret=on",
-        "train.thinning=0",
     ]
     plugins = f"{written(source)}, distance_bias.py"
     plain, cpu = (
