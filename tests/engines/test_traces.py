@@ -61,11 +61,8 @@ def trace(request, device):
     weights, architecture = named("weight/")
     policy = Policy(problem, ModelSettings(**architecture)).to(device)
     policy.load_state_dict(weights)
-    points = arrays["coordinates"]
-    demand = arrays.get("demand", np.zeros(points.shape[:2], int))
-    batch = Batch.of(
-        policy.problem.instances(points, {"demand": demand, "capacity": arrays.get("capacity")}), device
-    )
+    fields = {name: arrays[name] for name in ("demand", "capacity") if problem == "cvrp"}
+    batch = Batch.of(policy.problem.instances(arrays["coordinates"], fields), device)
     found = {name: torch.tensor(array, device=device) for name, array in arrays.items() if "/" not in name}
     # Our actions leave out the opening depot.
     for name in ("actions", "greedy_actions"):

@@ -1,6 +1,7 @@
 """One run for each method that can be switched on."""
 
 SWITCHES = {
+    "thinning": {"train": {"thinning": 0.1}},
     "preference": {"train": {"loss": "preference"}},
     "leader": {"train": {"loss": "leader"}},
     "muon": {"train": {"optimiser": "muon"}},
