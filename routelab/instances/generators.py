@@ -68,7 +68,7 @@ class _StandardRandom(np.random.Generator):
         bits.state = np.random.RandomState(seed).get_state(legacy=False)
         super().__init__(bits)
 
-    def integers(  # type: ignore[override]
+    def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
     ) -> Any:
         low, high = (0, low) if high is None else (low, high)

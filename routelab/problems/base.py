@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from routelab.instances.definition import Definition
+from routelab.instances.definition import Definition, is_built_in
 from routelab.problems.batch import Batch, take_legs
 
 __all__ = ["Batch", "Context", "Problem", "Rules"]
@@ -60,8 +60,20 @@ class Problem(Definition, Rules):
     scalars = 0  # in the context; only a problem with a depot can have any
     has_node_values = False  # in the context
     # A plug-in's promise that its rules depend on their arguments alone, and read no tensor in Python.
-    # The cpu engine then replays them. A subclass must repeat it.
+    # The cpu engine then replays them. A subclass that changes a rule must repeat it.
     is_pure = False
+
+    @classmethod
+    def has_pure_rules(cls) -> bool:
+        """Whether each plug-in class that changes a rule, or a parent's helper, comes under a promise."""
+        promised = [base for base in cls.__mro__ if is_built_in(base) or vars(base).get("is_pure")]
+        once_a_batch = {*dir(Problem), "features"} - {"allowed", "step", "finished", "context"}
+        return not any(
+            name not in once_a_batch and hasattr(super(base, cls), name)
+            for base in cls.__mro__
+            if not any(base in other.__mro__ for other in promised)
+            for name in vars(base)
+        )
 
     @abstractmethod
     def node_features(self, batch: Batch) -> Tensor:

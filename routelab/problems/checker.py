@@ -98,7 +98,7 @@ class Tours:
     def along_routes(self, amounts: NDArray[Any]) -> NDArray[Any]:
         """Running sums of (instance, stop) amounts of 0 or more. A route's last is at its return."""
         sums = amounts.cumsum(axis=1)
-        at_last_depot = np.maximum.accumulate(np.where(self.stops == 0, sums, 0), axis=1)
+        at_last_depot = np.maximum.accumulate(np.where(self.stops < self.depots, sums, 0), axis=1)
         return np.asarray(sums - np.pad(at_last_depot[:, :-1], ((0, 0), (1, 0))))
 
     def lengths(self) -> NDArray[np.float64]:

@@ -71,7 +71,7 @@ def _check_pass(problem: Problem, rules: Rules, instances: Instances, random: np
 
 def _play(problem: Problem, rules: Rules, batch: Batch, random: np.random.Generator) -> Tensor:
     """The paths. Each trajectory has its own liking for the depot, so that routes are both short and long."""
-    state, actions = rules.start(batch, TRAJECTORIES), []
+    state, actions = rules.start(batch, TRAJECTORIES), list[Tensor]()
     axes = {"instances": INSTANCES, "trajectories": TRAJECTORIES}
     for _ in range(rules.max_moves(batch.nodes) + 1):
         before, finished = tree_map(torch.clone, state), rules.finished(state)

@@ -63,8 +63,32 @@ def test_a_pure_plug_in_is_replayed_whatever_its_operations():
     assert_plays_alike(Recordings(), with_rules(NoLongLegs))
 
 
+@pytest.mark.parametrize("parent", [Cvrp, NoLongLegs])
+def test_so_is_one_that_changes_no_rule(parent):
+    """Or it would train less than the control in a budget of seconds."""
+
+    class Squared(parent):
+        features = 3
+
+        def costs(self, distances, paths):
+            return super().costs(self.squared(distances), paths)
+
+        def squared(self, distances):
+            return distances.square()
+
+    assert_plays_alike(Recordings(), with_rules(Squared))
+
+
 def test_other_plug_ins_are_not():
     class Heir(NoLongLegs):
+        def allowed(self, batch, state):
+            return super().allowed(batch, state)
+
+    class Helped(Cvrp):
+        def with_depot(self, allowed, state):
+            return super().with_depot(allowed, state)
+
+    class Mixed(NoLongLegs, Helped):
         pass
 
     class Branching(Cvrp):
@@ -79,7 +103,7 @@ def test_other_plug_ins_are_not():
         def step(self, batch, state, action):
             return super().step(batch, state, action)._replace(load=state.load.long())
 
-    for kind in (Heir, Branching, Widening):
+    for kind in (Heir, Helped, Mixed, Branching, Widening):
         assert Recordings().tours(*started(with_rules(kind), 0)) is None
 
 

@@ -166,3 +166,15 @@ def test_so_does_solving_with_a_stored_policy(body):
     policy = Policy("mine", ModelSettings.model_validate({"layers": 0}, context=registry))
     with pytest.raises(InputError, match="Problem plug-ins"):
         routelab.solve(policy, [[0, 0], [1, 0], [0, 1]], [0, 1, 1], 2)
+
+
+def test_two_problems_on_the_same_fields_can_be_arms_of_a_study():
+    small = {"width": 8, "layers": 0}
+    plan = routelab.load_study(
+        {
+            "plugins": [written(PAIRED)],
+            "run": {"problem": {"size": 6}, "model": small, "engine": "plain"},
+            "factors": {"problem.name": ["paired", "blind"]},
+        }
+    )
+    assert [test.data for test in plan.tests.values()] == ["uniform:paired6"]

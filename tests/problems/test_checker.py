@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from routelab.config.run import ProblemSettings
 from routelab.instances.generators import generate
-from routelab.problems.checker import InfeasibleTour, checked_costs
+from routelab.problems.checker import InfeasibleTour, Tours, checked_costs
 from routelab.problems.cvrp.definition import CvrpDefinition
 from routelab.problems.tsp.definition import TspDefinition
 
@@ -62,3 +62,7 @@ def test_agrees_with_a_plain_loop_whatever_the_padding(stops, seed, padding):
         length = np.linalg.norm(np.diff(instance.coordinates[0, tour], axis=0), axis=1).sum()
         assert checked_costs(instance, padded) == checked_costs(instance, np.array([tour]))
         assert checked_costs(instance, padded)[0] == pytest.approx(length)
+
+
+def test_a_tour_without_a_depot_is_one_route_though_it_passes_node_0():
+    assert Tours(TSP, np.array([[2, 0, 1, 3]])).along_routes(np.ones((1, 4))).tolist() == [[1, 2, 3, 4]]

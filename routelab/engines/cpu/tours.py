@@ -73,9 +73,7 @@ class Recordings:
     @torch.no_grad()
     def tours(self, policy: Policy, batch: Batch, state: Any) -> ReplayedTours | None:
         """None for rules that cannot be replayed."""
-        kind = type(policy.problem)
-        # A plug-in's rules may keep state in Python, and a subclass must not inherit the promise.
-        if not (kind.__module__.startswith("routelab.problems.") or vars(kind).get("is_pure")):
+        if not policy.problem.has_pure_rules():  # a plug-in's may keep state in Python
             return None
         key = (policy, _layout((batch, state)))
         if key not in self._kept:
