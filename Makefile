@@ -8,7 +8,7 @@ run: .venv/installed
 	$(BIN)/python -m platform.launch $(STUDY)
 
 test: .venv/testable
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/testable
 	$(BIN)/python -m pytest -m slow --ignore tests/cluster/isolated

@@ -46,6 +46,7 @@ def score(run, folder, options):
     (_, size, _, count), policy, rows = RUNS[run], load_policy(folder / "policy.pt"), []
     for name in policy.problem.tested_on:
         test = ScoringSettings(data=f"standard:{STAND_INS.get(name, name)}{size}", limit=count)
+        test = test.model_copy(update={"reference_iterations": options.reference_iterations})
         references = reference_costs(load_dataset(test.data, count), test, options.workers).costs
         [part] = load_dataset(f"standard:{name}{size}", count).parts
         decoding = test.model_copy(update={"decode": policy.problem.default_decode})
@@ -80,6 +81,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--share", type=float, default=1.0, help="of each run's seconds, for a quick trial")
     parser.add_argument("--workers", type=int, default=1, help="processes that solve references")
+    parser.add_argument("--reference-iterations", type=int, help="PyVRP's effort, in place of its default")
     options = parser.parse_args()
     if unknown := set(options.runs) - set(RUNS):
         parser.error(f"there is no run {unknown.pop()}")

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, settings
 
+# Test processes run side by side, and OpenMP's idle threads would spin on each other's cores.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+
 # Without shrinking: the examples are small, and a kernel that fails to compile would do so for minutes.
 settings.register_profile(
     "seeded",
