@@ -17,8 +17,8 @@ from routelab.policy.encoder import Encoder, node_features
 from routelab.policy.initialisation import initialise
 from routelab.policy.policy import Policy
 from routelab.problems.base import Batch
+from routelab.training.process_group import ProcessGroup
 from routelab.training.shared_solving import solved_costs
-from routelab.training.team import Team
 
 CRITIC_HIDDEN = 128
 
@@ -31,9 +31,11 @@ class Estimate(NamedTuple):
 class Baseline(nn.Module):
     """By itself the baseline `none`."""
 
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
+    def __init__(
+        self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, workers: ProcessGroup
+    ) -> None:
         super().__init__()
-        self.settings, self.engine, self.seed, self.team = settings, engine, seed, team
+        self.settings, self.engine, self.seed, self.workers = settings, engine, seed, workers
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -58,8 +60,10 @@ class Pomo(Baseline):
 class Exponential(Baseline):
     average: Tensor
 
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
-        super().__init__(settings, policy, engine, seed, team)
+    def __init__(
+        self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, workers: ProcessGroup
+    ) -> None:
+        super().__init__(settings, policy, engine, seed, workers)
         self.register_buffer("average", torch.tensor(math.nan))
 
     @property
@@ -67,15 +71,17 @@ class Exponential(Baseline):
         return True
 
     def estimate(self, batch: Batch, costs: Tensor) -> Estimate:
-        mean = self.team.mean(costs.mean())
+        mean = self.workers.mean(costs.mean())
         past = torch.where(self.average.isnan(), mean, self.average)
         self.average.copy_(mean.lerp(past, self.settings.train.exponential_beta))
         return Estimate(self.average)
 
 
 class Critic(Baseline):
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
-        super().__init__(settings, policy, engine, seed, team)
+    def __init__(
+        self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, workers: ProcessGroup
+    ) -> None:
+        super().__init__(settings, policy, engine, seed, workers)
         self.problem = policy.problem
         self.encoder = Encoder(policy.problem, settings.model, seed, "critic")
         self.head = nn.Sequential(
@@ -92,8 +98,10 @@ class Critic(Baseline):
 class GreedyRollout(Exponential):
     """The greedy cost of the best policy so far (Kool et al.), after an exponential first epoch."""
 
-    def __init__(self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, team: Team) -> None:
-        super().__init__(settings, policy, engine, seed, team)
+    def __init__(
+        self, settings: RunSettings, policy: Policy, engine: Engine, seed: int, workers: ProcessGroup
+    ) -> None:
+        super().__init__(settings, policy, engine, seed, workers)
         self.frozen = copy.deepcopy(policy).requires_grad_(False).eval()
         self.epoch = self.replacements = 0
         self._frozen_costs: Tensor | None = None  # on the current challenge set
@@ -140,7 +148,7 @@ class GreedyRollout(Exponential):
         count = self.settings.train.rollout_instances
         instances = generate(self.settings.problem, self.seed, "challenge", self.replacements * count, count)
         return torch.from_numpy(
-            solved_costs(self.team, policy, instances, Decoding(decode="greedy"), self.engine.name)
+            solved_costs(self.workers, policy, instances, Decoding(decode="greedy"), self.engine.name)
         )
 
     def metrics(self) -> dict[str, float]:

@@ -21,7 +21,7 @@ from routelab.errors import RunError
 from routelab.evaluation.policy_files import save_policy
 from routelab.training.checkpoints import Checkpoints
 from routelab.training.engine_check import checked_engine
-from routelab.training.team import joined_team
+from routelab.training.process_group import joined_process_group
 from routelab.training.trainer import Trainer
 
 REPORTS = 100  # evenly spread over the budget
@@ -80,22 +80,22 @@ def train(
     - Only rank 0 calls `observe` and touches `folder`. All stop when any one's `should_stop` is true,
       and all return the same counts and seconds.
     - If one raises, `observe` included, it keeps its exception and the others raise too: the same
-      InputError or RunError, else team.WorkerError. The process group can then be used again.
+      InputError or RunError, else workers.WorkerError. The process group can then be used again.
     - A killed worker can tell nobody, so whoever started the workers must end the others.
     - Beside NCCL a gloo group is opened, so GLOO_SOCKET_IFNAME applies as well as NCCL_SOCKET_IFNAME.
     """
     check_available(settings.engine, torch.device(device))
     with (
-        joined_team() as team,
+        joined_process_group() as workers,
         on_card(device),
         explained_memory_errors(),
         matmul_precision(settings.train.precision, device),
     ):
-        engine = checked_engine(settings, device, logger.warning) if team.leads else None
-        settings = settings.changed({"engine": team.gather(engine)[0]})
-        trainer, checkpoints = Trainer(settings, seed, torch.device(device), team), Checkpoints(folder)
-        reporter = _Reporter(trainer, observe if team.leads else lambda progress: None)
-        if state := team.gather(checkpoints.load() if team.leads else None)[0]:
+        engine = checked_engine(settings, device, logger.warning) if workers.leads else None
+        settings = settings.changed({"engine": workers.gather(engine)[0]})
+        trainer, checkpoints = Trainer(settings, seed, torch.device(device), workers), Checkpoints(folder)
+        reporter = _Reporter(trainer, observe if workers.leads else lambda progress: None)
+        if state := workers.gather(checkpoints.load() if workers.leads else None)[0]:
             trainer.load_state_dict(state["trainer"])
             reporter.sums.update(state["sums"])
         else:
@@ -103,18 +103,18 @@ def train(
 
         saved_at = time.monotonic()
         while trainer.progress < 1:
-            stop = team.largest(should_stop())
-            if team.leads and (stop or time.monotonic() - saved_at >= checkpoint_seconds):
+            stop = workers.largest(should_stop())
+            if workers.leads and (stop or time.monotonic() - saved_at >= checkpoint_seconds):
                 checkpoints.save(reporter.checkpoint())
                 saved_at = time.monotonic()
             if stop:
                 return _outcome(trainer)
             reporter.step()
             # Validation may have moved a plug-in's state, and a longer run validates at other steps.
-            if team.leads and trainer.instances_seen == keep_at and not trainer.python_state.changes():
+            if workers.leads and trainer.instances_seen == keep_at and not trainer.python_state.changes():
                 keep(reporter.checkpoint())
 
-        if team.leads:
+        if workers.leads:
             save_policy(trainer.policy, folder / "policy.pt")
             checkpoints.remove()
     return _outcome(trainer)

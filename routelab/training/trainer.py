@@ -29,10 +29,10 @@ from routelab.training.batches import Batches
 from routelab.training.clock import working_seconds
 from routelab.training.loss import FunctionLoss, Loss, Samples, log_likelihood, normalised
 from routelab.training.optimisers import relative_rates
+from routelab.training.process_group import ProcessGroup
 from routelab.training.schedule import learning_rate
 from routelab.training.shared_solving import solved_costs
 from routelab.training.sizes import batch_problem
-from routelab.training.team import Team
 
 NORM_MEMORY = 0.95  # of the running mean of gradient norms
 TOTALS = 4  # mean cost, loss, regrets and moves: they are summed along with the gradient
@@ -42,27 +42,27 @@ logger = logging.getLogger(__name__)
 
 class Trainer:
     def __init__(
-        self, settings: RunSettings, seed: int, device: torch.device, team: Team | None = None
+        self, settings: RunSettings, seed: int, device: torch.device, workers: ProcessGroup | None = None
     ) -> None:
         settings = settings.reloaded()  # no run inherits a plug-in's state from another
         self.settings, self.seed, self.device = settings, seed, device
-        self.team = team = team or Team()
+        self.workers = workers = workers or ProcessGroup()
         train = settings.train
         check_available(settings.engine, device)
         self.policy = starting_policy(settings, seed).to(device)
         self.engine = engine_for(self.policy, settings.engine, train.precision)
         with seeded(seed, f"baseline/{train.baseline}"):
             make_baseline = settings.registry.find("baseline", train.baseline).bound(train.options)
-            self.baseline: Baseline = make_baseline(settings, self.policy, self.engine, seed, team)
+            self.baseline: Baseline = make_baseline(settings, self.policy, self.engine, seed, workers)
         with seeded(seed, "loss"):
             self.loss = _build_loss(settings).to(device)
-        if self.loss.needs_whole_batch and team.size > 1:
+        if self.loss.needs_whole_batch and workers.size > 1:
             raise InputError(f"the loss {train.loss} needs the whole batch, so resources.workers must be 1")
         modules = [*self.policy.modules(), *self.baseline.to(device).modules()]
         self._has_batch_norm = any(isinstance(module, torch.nn.BatchNorm1d) for module in modules)
         for module in modules:
-            if isinstance(module, BatchNorm) and team.size > 1:
-                module.shared = team
+            if isinstance(module, BatchNorm) and workers.size > 1:
+                module.shared = workers
         # Groups are clipped apart: a critic's large gradient must not shrink the policy's.
         parts = (self.policy, self.baseline, self.loss)
         groups = [[p for p in part.parameters() if p.requires_grad] for part in parts]
@@ -114,7 +114,7 @@ class Trainer:
         self._seed_global_generators()
         self.loss.progress = self.progress
         self._sum_own_part(count)
-        self.team.add_up(self._sums)
+        self.workers.add_up(self._sums)
         group_norms = self._clip()
 
         # At the step's middle, so that a warm-up wastes no step on a rate of zero.
@@ -134,14 +134,14 @@ class Trainer:
         self.steps += 1
         self.instances_seen += count
         self.baseline.after_step(self.policy, self.progress)
-        self.seconds += self.team.largest(self._clock() - started)
+        self.seconds += self.workers.largest(self._clock() - started)
         metrics = {"train/cost": cost, "train/loss": loss, "train/lr": rate, "train/gradient_norm": norms[0]}
         return metrics | ({"train/regret_share": regrets / moves} if self.settings.model.regret else {})
 
     def _seed_global_generators(self) -> None:
         """For plug-ins that draw from them, as dropout does. Each worker has other instances to draw for."""
         seed = derived_seed(
-            self.seed, f"step/{self.steps}" + (f"/{self.team.rank}" if self.team.rank else "")
+            self.seed, f"step/{self.steps}" + (f"/{self.workers.rank}" if self.workers.rank else "")
         )
         # torch.manual_seed would also queue a call, with its traceback, for every kind of absent device.
         (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
@@ -152,7 +152,7 @@ class Trainer:
     def validation_cost(self) -> float:
         validation = self.settings.validation
         instances = generate(self.settings.problem, validation.seed, "validation", 0, validation.instances)
-        return float(solved_costs(self.team, self.policy, instances, validation, self.engine.name).mean())
+        return float(solved_costs(self.workers, self.policy, instances, validation, self.engine.name).mean())
 
     @property
     def _needs_whole_batch(self) -> bool:
@@ -165,7 +165,7 @@ class Trainer:
     def _own_part(self, start: int, batch_size: int) -> tuple[ProblemSettings, range]:
         """The problem of the batch that begins here, and the numbers of this worker's instances."""
         # A worker without instances takes one at no weight, so that it still joins every exchange.
-        part = self.team.take(batch_size) or range(1)
+        part = self.workers.take(batch_size) or range(1)
         problem = batch_problem(self.settings, self.seed, start, self._progress(start))
         return problem, range(start + part.start, start + part.stop)
 
@@ -178,7 +178,7 @@ class Trainer:
             try:
                 self._sums.zero_()
                 for microbatch in zip(*(field.split(size) for field in inputs), strict=True):
-                    self._add_microbatch(microbatch, self.team.share * len(microbatch[0]) / len(keys))
+                    self._add_microbatch(microbatch, self.workers.share * len(microbatch[0]) / len(keys))
                 return
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or self._needs_whole_batch or size == 1:
@@ -197,7 +197,7 @@ class Trainer:
     def _add_microbatch(self, microbatch: tuple[Tensor, ...], share: float) -> None:
         work = partial(self._microbatch_sums, share)
         # Exchanges between workers cannot be replayed, and a drawn size changes with every batch.
-        if (self.team.size > 1 and self._needs_whole_batch) or len(self.settings.problem.sizes) > 1:
+        if (self.workers.size > 1 and self._needs_whole_batch) or len(self.settings.problem.sizes) > 1:
             self._sums += work(*microbatch)
         else:
             is_grown = microbatch[1].shape[1] - self.policy.problem.depots == self.settings.problem.size
@@ -225,7 +225,7 @@ class Trainer:
         likelihood = log_likelihood(rollout, nodes, train)
         advantages = costs - estimate.values.detach()
         if train.normalise_advantages:
-            advantages = normalised(advantages, self.team.mean)
+            advantages = normalised(advantages, self.workers.mean)
         loss = share * self.loss(Samples(costs, advantages, likelihood))
         gradients = torch.autograd.grad(
             loss + share * estimate.loss, self._parameters, materialize_grads=True

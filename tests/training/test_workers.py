@@ -15,7 +15,7 @@ from routelab.config.base import merge
 from routelab.config.presets import resolve_run
 from routelab.evaluation.policy_files import load_policy
 from routelab.training.loop import train
-from routelab.training.team import joined_team
+from routelab.training.process_group import joined_process_group
 from routelab.training.trainer import Trainer
 from tests.training.switches import SWITCHES
 
@@ -47,8 +47,8 @@ def tiny(changes):
 
 
 def first_step(changes):
-    with joined_team() as team:
-        trainer = Trainer(tiny(changes), 0, torch.device("cpu"), team)
+    with joined_process_group() as workers:
+        trainer = Trainer(tiny(changes), 0, torch.device("cpu"), workers)
         metrics = trainer.step()
     return trainer.gradient, metrics, [*trainer.policy.buffers(), *trainer.baseline.buffers()]
 

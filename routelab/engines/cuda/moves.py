@@ -185,9 +185,9 @@ def _gradients(kernel: Any, names: tuple[str, ...], known: dict[str, Any]) -> li
     gradients = {f"d_{name}": torch.zeros_like(known[name]) for name in names}
     instances, records, tiles = len(known["chosen"]), known["chosen"][0].numel(), _tile_sizes(kernel, known)
     spans = known["CHANNELS"] // tiles["SPAN"] if "SPAN" in kernel.arg_names else known["HEADS"]
-    pieces = spans * cdiv(known["actions"], tiles["TILE"])
-    turns = min(cdiv(tiles["programs"], instances * pieces), cdiv(records, 4 * tiles["ROWS"]))
-    launching.launch(kernel, (instances, turns, pieces), known | gradients | tiles)
+    per_turn = spans * cdiv(known["actions"], tiles["TILE"])
+    turns = min(cdiv(tiles["programs"], instances * per_turn), cdiv(records, 4 * tiles["ROWS"]))
+    launching.launch(kernel, (instances, turns, per_turn), known | gradients | tiles)
     return list(gradients.values())
 
 

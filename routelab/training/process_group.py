@@ -1,4 +1,4 @@
-"""The workers that train one run together. A run on its own is a team of one, which sends nothing.
+"""The workers that train one run together. A run on its own is a group of one, which sends nothing.
 
 Every exchange opens with the same small message between hosts. A worker that fails sends one more of
 these, marked, and so reaches the others at whichever exchange they come to next.
@@ -21,7 +21,7 @@ class WorkerError(Exception):
     """Another worker raised something other than an InputError or a RunError."""
 
 
-class Team:
+class ProcessGroup:
     def __init__(self, hosts: dist.ProcessGroup | None = None) -> None:
         """`hosts` is a gloo group of all workers: its messages do not wait for a GPU."""
         self._hosts = hosts
@@ -97,28 +97,28 @@ class _Sum(torch.autograd.Function):
     """Each worker's loss depends on the sum, so the gradients add up as well."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, team: Team) -> Tensor:
-        ctx.team = team
-        return team.add_up(tensor.clone())
+    def forward(ctx: Any, tensor: Tensor, workers: ProcessGroup) -> Tensor:
+        ctx.workers = workers
+        return workers.add_up(tensor.clone())
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.team.add_up(gradient.clone(memory_format=torch.contiguous_format)), None
+        return ctx.workers.add_up(gradient.clone(memory_format=torch.contiguous_format)), None
 
 
 @contextmanager
-def joined_team() -> Iterator[Team]:
+def joined_process_group() -> Iterator[ProcessGroup]:
     """All of torch.distributed's workers, if it is initialised. They leave together, or all raise."""
     if not (dist.is_available() and dist.is_initialized()):
-        yield Team()
+        yield ProcessGroup()
         return
     hosts = dist.group.WORLD if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
-    team = Team(hosts)
+    workers = ProcessGroup(hosts)
     try:
-        yield team
-        team.check()
+        yield workers
+        workers.check()
     except BaseException as error:
-        team.announce(error)
+        workers.announce(error)
         raise
     finally:
         if hosts is not dist.group.WORLD:
