@@ -17,28 +17,36 @@ class CrashError(Exception):
     """The process gave no result. The message continues a sentence, as in "the probe ..."."""
 
 
+class StoppedError(CrashError):
+    """Ctrl-C or SIGTERM ended the process, which says nothing about the function."""
+
+
 def call_isolated(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
     """Unlike multiprocessing, this does not run the user's script again."""
-    with tempfile.TemporaryDirectory() as folder:
+    # A pipe would stay open until the process's own children, such as torch's compilers, have ended too.
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "errors").open("wb") as errors:
         result = Path(folder, "result")
         try:
-            ended = subprocess.run(
+            code = subprocess.run(
                 [sys.executable, "-P", "-m", __name__, str(result)],
                 input=pickle.dumps((function, arguments)),
-                capture_output=True,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
                 timeout=seconds,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 check=False,
-            )
+            ).returncode
         except subprocess.TimeoutExpired:
             raise CrashError(f"gave no answer within {seconds:g} seconds") from None
-        if result.exists():
+        if code == 0 and result.exists():
             value: T = pickle.loads(result.read_bytes())
             return value
-    if ended.returncode < 0:
-        raise CrashError(f"crashed ({signal.strsignal(-ended.returncode)})")
-    last_line = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    raise CrashError(f"crashed ({last_line[:300] or f'exit code {ended.returncode}'})")
+        last_line = Path(errors.name).read_text(errors="replace").strip().rpartition("\n")[2]
+    if -code in (signal.SIGINT, signal.SIGTERM):
+        raise StoppedError("was interrupted")
+    if code < 0:
+        raise CrashError(f"crashed ({signal.strsignal(-code)})")
+    raise CrashError(f"crashed ({last_line[:300] or f'exit code {code}'})")
 
 
 def first_line(error: BaseException) -> str:

@@ -103,8 +103,12 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
 @contextmanager
 def private_ray(machine: Node, threads: int) -> Iterator[list[Node]]:
     """Run a Ray that talks to loopback only, needs a token, and leaves no process or file behind."""
+    import ray
+
     from routelab.cluster.lean_ray import without_monitoring
 
+    if ray.is_initialized():  # the clean-up below would end the user's own Ray
+        raise InputError("this process is already connected to a Ray; call ray.shutdown() first")
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
     pools = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
     cards = ",".join(card.visible_name for card in machine.cards)

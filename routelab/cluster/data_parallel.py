@@ -78,7 +78,7 @@ class _Member:
     def train(
         self, meeting: Path, rank: int, size: int, settings: RunSettings, seed: int, device: str
     ) -> None:
-        # An error in training reaches rank 0 through the workers.
+        # An error in training reaches rank 0 through the process group.
         with _process_group(meeting, rank, size, device), suppress(Exception):
             train(settings, seed, meeting.parent, device=device)
 

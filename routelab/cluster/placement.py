@@ -51,9 +51,14 @@ def place(
     )
     # Stored runs on the cuda engine outweigh a timing that now favours plain.
     against = [each for each in findings if each.notice and not (stored_engine and each.is_right)]
+    needs_agreement = is_timed and any(run.engine == "auto" for run in runs)
+    if needs_agreement and not findings and not stored_engine:  # the cluster has yet to grow
+        against = [
+            Finding(None, "auto takes the plain engine, which is slower: no GPU is there to check yet")
+        ]
     for text in dict.fromkeys(each.notice for each in against):
         notice(f"{text}{'. With a budget in seconds, that holds for all arms' * is_timed}")
-    if is_timed and any(run.engine == "auto" for run in runs):
+    if needs_agreement:
         return replace(allocation, timed_engine="plain" if against else "cuda")
     return packed(allocation, most, [each.memory for each in findings], nodes)
 

@@ -18,6 +18,7 @@ T = TypeVar("T")
 CONTEXT_BYTES = 2**30  # an allowance for CUDA's own state in each process, which torch does not count
 CROWDED = 0.2  # share of a card; a desktop and idle workers hold less
 POLL_SECONDS = 2.0
+LONGEST_WAIT_SECONDS = 300.0  # others may have made room just before the wait, as when two runs fail at once
 
 
 def card_memory(device: str) -> tuple[int, int]:
@@ -81,11 +82,12 @@ def with_room(
 
 
 def wait_for_room(device: str, should_stop: Callable[[], bool] = lambda: False) -> bool:
-    """Until other processes hold clearly less than now. False if it is stopped first."""
+    """Until other processes hold clearly less than now, or it is time to try anyway. False if stopped."""
     release_memory()
     before, total = card_memory(device)
+    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
     while not should_stop():
         time.sleep(POLL_SECONDS)
-        if card_memory(device)[0] <= max(CROWDED * total, before - FULL_BYTES):
+        if card_memory(device)[0] <= max(CROWDED * total, before - FULL_BYTES) or time.monotonic() > deadline:
             return True
     return False

@@ -140,8 +140,9 @@ class Trial:
         if parent and self.study:
             settings = settings.changed({"model": {"checkpoint": str(self.study.run(parent.key).policy)}})
         agreed = self.reserved.get("timed_engine") if settings.budget.seconds else None
+        engine = checked_engine(settings, self.device, self.notice, agreed, is_trial=job.role == "tuning")
         outcome = self.train(
-            settings.changed({"engine": checked_engine(settings, self.device, self.notice, agreed)}),
+            settings.changed({"engine": engine}),
             job.stream_seed,
             self.folder.path,
             device=self.device,

@@ -23,9 +23,9 @@ from routelab.engines import catalogue
 from routelab.engines.crowding import on_card, release_memory
 from routelab.engines.fusing import can_fold
 from routelab.engines.gpus import driver_version
-from routelab.errors import CrowdedGpuError
+from routelab.errors import CrowdedGpuError, InputError
 from routelab.files import cache_folder, replacing
-from routelab.isolation import CrashError, call_isolated, first_line
+from routelab.isolation import CrashError, StoppedError, call_isolated, first_line
 from routelab.policy.policy import Policy
 from routelab.training.footprint import Footprint, measure, workload
 from routelab.training.parity import compare
@@ -52,8 +52,13 @@ class Verdict(BaseModel, frozen=True):
         return self.reason and f"auto takes the plain engine, which is slower: {self.reason}"
 
 
-def checked_engine(settings: RunSettings, device: str, notice: Notice, agreed: str | None = None) -> str:
-    """The engine to train with. `agreed` is the one that all timed runs of a study get."""
+def checked_engine(
+    settings: RunSettings, device: str, notice: Notice, agreed: str | None = None, *, is_trial: bool = False
+) -> str:
+    """The engine to train with. `agreed` is the one that all timed runs of a study get.
+
+    Raises InputError if that fails its check, unless the run is a search's trial, which no table compares.
+    """
     if settings.engine != "auto" or not _has_kernels(device):
         return settings.engine
     _last_trusted.clear()
@@ -63,6 +68,11 @@ def checked_engine(settings: RunSettings, device: str, notice: Notice, agreed: s
     if found.engine == "cuda" or (agreed and found.is_right):
         _last_trusted.append(_cache_path(settings, device))
         return "cuda"
+    if agreed and found.reason and not is_trial:
+        raise InputError(
+            f"its seconds on plain would not compare with the other runs' on cuda, and {found.reason}."
+            " Launch again in an hour, when the check is repeated, or set engine to plain for all arms"
+        )
     if found.notice:
         notice(found.notice)
     return found.engine
@@ -98,6 +108,8 @@ def verdict(settings: RunSettings, device: str, notice: Notice = lambda text: No
             found = call_isolated(examine, settings, device, seconds=CHECK_SECONDS)
         except CrashError as error:
             found = _refusal(settings, f"the check of the cuda engine {error}")
+            if isinstance(error, StoppedError):  # the run that resumes must check again
+                return found
         if isinstance(found, CrowdedGpuError):
             raise found
         _store(path, found)
@@ -199,8 +211,8 @@ def _card(device: str) -> list[object]:
 def _software() -> list[str]:
     """The problems' rules and the training step are compiled and captured too."""
     root, source = Path(routelab.__file__).parent, hashlib.sha256()
-    for package in ("engines", "engines/cuda", "problems", "policy", "training"):
-        for path in sorted((root / package).glob("[!.]*.py")):
+    for package in ("engines", "problems", "policy", "training"):
+        for path in sorted((root / package).rglob("[!.]*.py")):
             source.update(path.read_bytes())
     tritons = [found.version for name in ("triton", "pytorch-triton") for found in distributions(name=name)]
     return [torch.__version__, *tritons[:1], source.hexdigest()]

@@ -33,7 +33,7 @@ from routelab.training.trainer import Trainer
 STEPS = 4  # the cuda engine has built its graphs by then
 MOST_SOLVED = 1024  # instances in a sample
 MOST_TIMED = 30  # calls of one kind of work
-# These change neither a shape nor the time of a step. Nor does any setting that is a real number.
+# These change neither a shape nor the time of a step. Nor does any real number but `train.thinning`.
 _SHAPELESS = {"preset", "model.checkpoint", "validation.seed", "validation.points"}
 _SHAPELESS |= {f"train.{name}" for name in ("schedule", "milestones", "warmup_steps", "rollout_epochs")}
 
@@ -91,7 +91,7 @@ def workload(settings: RunSettings) -> str:
     values = flatten(settings.model_dump(exclude={"budget"})).items()
     shape = {name: value for name, value in values if name not in _SHAPELESS and not isinstance(value, float)}
     plugins = [plugin.digest for plugin in settings.registry.plugins]
-    return json.dumps([shape, trained_sizes(settings), plugins], sort_keys=True)
+    return json.dumps([shape, trained_sizes(settings), settings.train.thinning > 0, plugins], sort_keys=True)
 
 
 def peak_gpu_memory(settings: RunSettings, device: str = "cuda") -> int:

@@ -80,7 +80,7 @@ def train(
     - Only rank 0 calls `observe` and touches `folder`. All stop when any one's `should_stop` is true,
       and all return the same counts and seconds.
     - If one raises, `observe` included, it keeps its exception and the others raise too: the same
-      InputError or RunError, else workers.WorkerError. The process group can then be used again.
+      InputError or RunError, else a WorkerError. The process group can then be used again.
     - A killed worker can tell nobody, so whoever started the workers must end the others.
     - Beside NCCL a gloo group is opened, so GLOO_SOCKET_IFNAME applies as well as NCCL_SOCKET_IFNAME.
     """

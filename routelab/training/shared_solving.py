@@ -1,4 +1,4 @@
-"""Solves a set of instances with every worker of a workers."""
+"""Solves a set of instances with every worker of a process group."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -157,6 +157,17 @@ def test_all_timed_arms_get_one_engine_and_keep_that_of_stored_runs(placed, seco
     assert any("all arms" in text for text in notices) == (engine == "plain" != stored)
 
 
+def test_timed_runs_get_plain_where_no_card_could_be_checked(placed):
+    allocation, notices = placed(["run.budget={seconds: 9}", "run.engine=auto"], node(4, 9), [])
+    assert (allocation.timed_engine, "no GPU is there" in notices[0]) == ("plain", True)
+
+
+def test_a_ray_that_is_already_there_is_left_running(ray):
+    with pytest.raises(InputError, match="already connected"), private_ray(MACHINE, 1):
+        pass
+    assert ray.is_initialized()
+
+
 @pytest.fixture
 def placed(monkeypatch):
     """Places a study on a machine whose card gives these findings."""

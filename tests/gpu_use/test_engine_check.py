@@ -1,6 +1,7 @@
 """On a GPU, auto is the cuda engine only where that has proved right and faster. No run is lost to it."""
 
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,8 @@ import torch
 
 from routelab.config.decoding import Decoding
 from routelab.engines import catalogue, crowding
-from routelab.errors import RunError
+from routelab.errors import InputError, RunError
+from routelab.isolation import StoppedError
 from routelab.policy.policy import Policy
 from routelab.study.folder import RunFolder
 from routelab.study.plan import plan_run
@@ -99,6 +101,41 @@ def test_the_engine_agreed_for_timed_runs_holds_and_no_check_spends_their_budget
     record, _ = run("budget.seconds=0.3", reserved={"timed_engine": "cuda"})
     assert record.provenance["engine"] == "cuda"
     assert record.instances_seen >= 32 and card.count("check") == 1
+
+
+def test_a_timed_run_is_never_the_only_one_on_plain(card):
+    timed = ("budget.seconds=0.1", "validation.points=1")
+    settings = job(*timed).settings
+    engine_check._last_trusted[:] = [engine_check._cache_path(settings, DEVICE)]
+    engine_check.distrust_last("an illegal address")
+    assert checked_engine(settings, DEVICE, print, "cuda", is_trial=True) == "plain"
+    with pytest.raises(InputError, match=r"would not compare .*an illegal address"):
+        run(*timed, reserved={"timed_engine": "cuda"})
+    assert not read_record(RunFolder(Path("run"))).would_repeat  # so the next launch takes it up
+
+
+def test_an_interrupted_check_leaves_no_verdict(card, monkeypatch):
+    def interrupted(*given, seconds):
+        raise StoppedError("was interrupted")
+
+    monkeypatch.setattr(engine_check, "call_isolated", interrupted)
+    assert verdict(job().settings, DEVICE).engine == "plain"
+    assert engine_check.stored_verdict(job().settings, DEVICE) is None
+
+
+def test_other_rules_of_a_problem_need_another_check(workplace, monkeypatch):
+    edited = workplace / "edited"
+    shutil.copytree(Path(engine_check.routelab.__file__).parent / "problems", edited / "problems")
+    monkeypatch.setattr(engine_check.routelab, "__file__", str(edited / "__init__.py"))
+    before = engine_check._software.__wrapped__()
+    (edited / "problems/cvrp/rules.py").write_text("# other rules")
+    assert engine_check._software.__wrapped__() != before
+
+
+def test_a_wait_ends_even_if_room_was_made_before_it(card, monkeypatch):
+    card.has("full")
+    monkeypatch.setattr(crowding, "LONGEST_WAIT_SECONDS", 0)
+    assert crowding.wait_for_room(DEVICE, iter([False, True]).__next__)
 
 
 def test_scoring_is_checked_at_the_size_of_the_test(card):

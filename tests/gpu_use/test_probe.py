@@ -1,5 +1,7 @@
 """One probe decides for every command whether a GPU can be used."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from routelab.cluster.resources import this_machine
 from routelab.engines import gpus
 from routelab.engines.gpus import Card, Gpus, choose_device, find_gpus
-from routelab.isolation import CrashError, call_isolated
+from routelab.isolation import CrashError, StoppedError, call_isolated
 from routelab.study.plan import plan_study
 from routelab.submission import nodes
 
@@ -59,6 +61,16 @@ def test_a_full_card_counts_and_success_is_remembered_until_the_driver_changes(c
 def test_a_hung_process_is_given_up():
     with pytest.raises(CrashError, match="no answer within"):
         call_isolated(time.sleep, 60, seconds=0.2)
+
+
+def test_an_answer_does_not_wait_for_the_children_of_its_process(workplace):
+    assert call_isolated(os.system, "sleep 60 & echo $! > child", seconds=30) == 0
+    os.kill(int(Path("child").read_text()), signal.SIGKILL)
+
+
+def test_a_stopped_process_has_not_crashed():
+    with pytest.raises(StoppedError):
+        call_isolated(signal.raise_signal, signal.SIGTERM, seconds=30)
 
 
 def test_a_slurm_job_takes_no_card_that_it_did_not_reserve(card, monkeypatch):

@@ -69,3 +69,8 @@ def test_arms_past_the_deadline_are_scaled_and_a_gpu_gives_its_checked_steps(wor
     off, on = (found.seconds[job.key] for job in plan.jobs)
     assert (off, found.scaled_arms, found.gpu_memory) == (pytest.approx(30 + 160), 1, 10**9)
     assert off < on < 1.5 * off
+
+
+def test_a_thinned_step_is_timed_apart_from_an_exact_one():
+    exact, thinned, more = (workload(resolve_run({"train": {"thinning": share}})) for share in (0, 0.02, 0.1))
+    assert exact != thinned == more
