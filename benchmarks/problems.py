@@ -33,7 +33,7 @@ STAND_INS = {"spctsp": "pctsp", "sdvrp": "cvrp"}
 
 def train(run, folder, options):
     name, size, seconds, _ = RUNS[run]
-    given = {"preset": "compact", "problem": {"name": name, "size": size}}
+    given = {"preset": "compact", "problem": {"name": name, "size": size}, "train": {"thinning": 0.02}}
     settings = resolve_run(given | {"budget": {"seconds": seconds * options.share}})
     trainer = Trainer(settings, options.seed, torch.device("cpu"))
     while trainer.progress < 1:

@@ -51,13 +51,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--share", type=float, default=0.02, help="train.thinning in the thinned runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
     document = read_document({})
     for setting in options.settings:
         document = overridden(document, setting)
-    thinned = resolve_run(document.values)
-    arms = [thinned.changed({"train": {"thinning": share}}) for share in (0, thinned.train.thinning or 0.02)]
+    settings = resolve_run(document.values)
+    arms = [settings.changed({"train": {"thinning": share}}) for share in (0, options.share)]
     print(
         f"Thinning adds {added_variance(arms):.1%} to the variance of the first policy's gradient.",
         flush=True,

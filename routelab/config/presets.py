@@ -20,7 +20,6 @@ _QUICK_TRAINING = {
     "clip_ratio": 1.5,
     "batch_size": 32,
     "start_size": 20,
-    "thinning": 0.02,
 }
 _COMPACT_NETWORK = {
     "width": 64,

@@ -42,7 +42,6 @@ def test_the_fast_engine_takes_the_plain_ones_steps(name, variation):
             resolve_run(given | {"problem": {"name": name}})
         return
     train = {"batch_size": 3, "trajectories": 4, "rollout_epochs": 2, "rollout_instances": 2, "lr": 1e-9}
-    train |= {"thinning": 0}
     given = given | {"model": SMALL | given.get("model", {}), "train": train | given.get("train", {})}
     for engine in ("plain", "cpu"):
         own = {"problem": {"name": name, "size": 9}, "budget": {"instances": 6}, "engine": engine}
