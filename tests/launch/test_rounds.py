@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from routelab.cluster.connection import import_ray
-from routelab.cluster.resources import Node
 from routelab.errors import InputError
-from routelab.launch.timed_runs import trains_timed_runs
+from routelab.launch.timed_runs import runs_ahead, trains_timed_runs
 from routelab.launch.work import Work
 from routelab.reporting.display import result_table
 from routelab.reporting.findings import caveats, headline, partial_notice
@@ -230,17 +228,13 @@ def test_a_reused_run_is_scored_again_where_its_references_were_others(workplace
     ]
 
 
-def test_a_resumed_launch_prepares_for_the_runs_of_later_rounds(workplace, monkeypatch):
-    import_ray(None)
-    from routelab.cluster import packing
-
+def test_a_resumed_launch_prepares_for_the_runs_of_later_rounds(workplace):
     timed = [ROUNDS, "arms.same.budget={seconds: 1000}"]  # the costliest, so its first round ends first
     launch(*timed, jobs=3)
     plan, folder = plan_study(Path("tiny.yaml"), [*STUDY, *timed]), StudyFolder(workplace / "study")
     assert "same" not in {job.arm for job in plan.missing_jobs(folder)}
     assert trains_timed_runs(plan, folder, retry_failed=False)
-    monkeypatch.setattr(packing, "packed", lambda allocation, runs, nodes: runs)
-    assert len(packing.place(plan, folder, [Node(2, 0)], joined=False)) == 4 * 12 - 3
+    assert len(runs_ahead(plan, folder, retry_failed=False)) == 4 * 12 - 3
 
 
 def test_a_report_between_two_rounds_is_partial(workplace, with_store):

@@ -12,7 +12,7 @@ from routelab.study.plan import plan_study
 from routelab.study.run_files import read_journal
 from routelab.study.trial import Trial
 from routelab.study.wanted import wanted
-from routelab.training import trainer
+from routelab.training import batches
 
 ARMS = "arms={tuned: {model.checkpoint: {arm: pretrain}, model.regret: on}, pretrain: {model.layers: 2}}"
 
@@ -24,13 +24,13 @@ def planned(*overrides):
 
 
 def test_each_seed_goes_on_from_its_own_policy_on_fresh_instances(workplace, monkeypatch):
-    streams, generate = [], trainer.generate
+    streams, generate = [], batches.generate
 
     def noting(problem, seed, purpose, *rest, **options):
         streams.extend([seed] * (purpose == "train"))
         return generate(problem, seed, purpose, *rest, **options)
 
-    monkeypatch.setattr(trainer, "generate", noting)
+    monkeypatch.setattr(batches, "generate", noting)
     plan, folder = planned("arms.tuned.train.lr=1e-12"), StudyFolder(workplace)
     for arm in ("pretrain", "tuned"):
         jobs = wanted(plan, folder)
