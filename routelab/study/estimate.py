@@ -20,7 +20,7 @@ from routelab.study.run_files import read_journal
 from routelab.training.engine_check import verdict
 from routelab.training.footprint import Footprint, at_size, measure, solving_seconds, workload
 
-LAUNCH_SECONDS, JOB_SECONDS = 8.0, 0.1  # for Ray, the workers' imports and the report; for handing out a run
+LAUNCH_SECONDS, JOB_SECONDS = 11.0, 0.1  # for Ray, the workers' imports and the report; for handing out a run
 KIND_SECONDS = (0.4, 2.0)  # the least and the most spent on timing one kind of run
 ALL_KINDS_SECONDS = 6.0
 DEADLINE_SECONDS = 12.0  # kinds that are left by then are scaled from a timed one
