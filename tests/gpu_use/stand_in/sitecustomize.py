@@ -132,6 +132,13 @@ def patch_check(engine_check, put=setattr):
     noted.__module__, noted.__qualname__ = examine.__module__, examine.__qualname__
     put(engine_check, "examine", noted)
     put(engine_check, "TIMING_SECONDS", 0.05)
+    # The card is a CPU too, so a run that has fallen back to the CPU must not find kernels there.
+    has_kernels = engine_check._has_kernels
+    put(engine_check, "_has_kernels", lambda device: has_kernels(device) and is_usable())
+
+
+def is_usable():
+    return not (has("old-driver") or has("probe-crash"))
 
 
 def patch_allocation(resources, put=setattr):
